@@ -1,0 +1,1 @@
+"""A port-binding agent for Open vSwitch hypervisors."""
