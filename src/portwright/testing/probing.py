@@ -1,0 +1,138 @@
+"""Telling who received a frame, without waiting for one that may never come.
+
+The userspace datapath reads a frame, runs it through the tables and sends it on, all in the thread
+that also answers control commands. So once the switch's socket on the sending port is empty and a
+later command has been answered, the frame is wherever it will ever be.
+"""
+
+import select
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from portwright.testing.switch import Switch
+from portwright.testing.tools import wait_until
+from portwright.testing.wire import Wire
+
+Frames = bytes | Sequence[bytes]
+
+BURST = 48
+"""Full-sized frames that surely fit the switch's socket buffer."""
+
+_VLAN_TAGS = (b"\x81\x00", b"\x88\xa8")
+_BACKLOG_COLUMN = 11
+
+
+def flush(switch: Switch, sender: Wire) -> None:
+    """Return once all that `sender` has sent is dropped or delivered."""
+    _wait_for_kernel()
+    wait_until_read(switch, sender)
+    switch.appctl("version")
+    _wait_for_kernel()
+
+
+def wait_until_read(switch: Switch, sender: Wire) -> None:
+    wait_until(lambda: not _is_queued(switch, sender), f"the switch to read from {sender}")
+
+
+def _is_queued(switch: Switch, sender: Wire) -> bool:
+    try:
+        table = Path(f"/proc/{switch.pid}/net/packet").read_text()
+    except OSError:
+        return False  # the switch is down, and its queues went with it
+    index = str(sender.index)
+    rows = (line.split() for line in table.splitlines() if index in line)
+    return any(row[4] == index and row[6] != "0" for row in rows)
+
+
+def _wait_for_kernel() -> None:
+    """A veth normally delivers within the sender's call, but a busy kernel may put that off."""
+    if busy := _busy_processors():
+
+        def all_seen_idle() -> bool:
+            busy.intersection_update(_busy_processors())
+            return not busy
+
+        wait_until(all_seen_idle, "the kernel to deliver its backlog")
+
+
+def _busy_processors() -> set[int]:
+    try:
+        lines = Path("/proc/net/softnet_stat").read_text().splitlines()
+    except FileNotFoundError:
+        return set()
+    backlogs = (line.split()[_BACKLOG_COLUMN:][:1] for line in lines)
+    return {number for number, backlog in enumerate(backlogs) if backlog and int(backlog[0], 16)}
+
+
+class Prober:
+    """Sends frames and collects what a fixed set of wires receives."""
+
+    def __init__(self, switch: Switch, among: Iterable[Wire]) -> None:
+        self._switch = switch
+        self._wires = {wire.fileno(): wire for wire in among}
+        self._readable = select.poll()
+        for descriptor in self._wires:
+            self._readable.register(descriptor, select.POLLIN)
+
+    def exchange(self, sender: Wire, frames: Frames) -> dict[Wire, list[bytes]]:
+        self._collect()
+        received: dict[Wire, list[bytes]] = {}
+        frames = _listed(frames)
+        for start in range(0, len(frames), BURST):
+            for frame in frames[start : start + BURST]:
+                sender.send(frame)
+            flush(self._switch, sender)
+            for wire, arrivals in self._collect().items():
+                received.setdefault(wire, []).extend(arrivals)
+        return received
+
+    def delivered(self, probes: Iterable[tuple[Wire, Frames]]) -> list[set[Wire]]:
+        receivers: list[set[Wire]] = []
+        for sender, frames, by_identity in _rounds(probes, receivers):
+            for wire, arrivals in self.exchange(sender, frames).items():
+                for identity in by_identity.keys() & map(_identity, arrivals):
+                    by_identity[identity].add(wire)
+        return receivers
+
+    def _collect(self) -> dict[Wire, list[bytes]]:
+        ready = (self._wires[descriptor] for descriptor, _ in self._readable.poll(0))
+        return {wire: wire.drain() for wire in ready}
+
+
+def _rounds(
+    probes: Iterable[tuple[Wire, Frames]], receivers: list[set[Wire]]
+) -> Iterator[tuple[Wire, list[bytes], dict[bytes, set[Wire]]]]:
+    """Group the probes that can fly together, adding a set for each to `receivers`.
+
+    A round has one sender, which keeps the probes in order, and no two probes that look alike.
+    """
+    current: Wire | None = None
+    frames: list[bytes] = []
+    by_identity: dict[bytes, set[Wire]] = {}
+    for sender, probe in probes:
+        identities = set(map(_identity, _listed(probe)))
+        if sender is not current or len(frames) >= BURST or by_identity.keys() & identities:
+            if current:
+                yield current, frames, by_identity
+            current, frames, by_identity = sender, [], {}
+        receivers.append(set())
+        frames += _listed(probe)
+        by_identity |= dict.fromkeys(identities, receivers[-1])
+    if current:
+        yield current, frames, by_identity
+
+
+def _listed(frames: Frames) -> Sequence[bytes]:
+    return [frames] if isinstance(frames, bytes) else frames
+
+
+def _identity(frame: bytes) -> bytes:
+    """A frame without what a switch may rewrite: MACs, VLAN tags, DSCP and padding."""
+    rest = frame[12:]
+    while rest[:2] in _VLAN_TAGS:
+        rest = rest[4:]
+    if rest[:2] == b"\x08\x00":
+        rest = rest[:3] + rest[4:12] + rest[14:]
+    elif rest[:2] == b"\x86\xdd":
+        rest = rest[:2] + rest[4:]
+    return rest.rstrip(b"\0")

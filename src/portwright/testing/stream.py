@@ -1,0 +1,86 @@
+"""A background flow of numbered frames, to show that traffic never passes or never stops."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+from portwright.testing import probing
+from portwright.testing.switch import Switch
+from portwright.testing.tools import SandboxError, wait_until
+from portwright.testing.wire import Tap, Wire
+
+_NUMBER_SIZE = 4
+
+
+class Stream:
+    """Sends while its `with` block runs; the counts are final after it. See `Sandbox.stream`."""
+
+    def __init__(
+        self,
+        switch: Switch,
+        sender: Wire,
+        receiver: Tap,
+        build: Callable[[bytes], bytes],
+        rate: float,
+        limit: int,
+    ) -> None:
+        self.sent = 0
+        self._switch = switch
+        self._sender = sender
+        self._receiver = receiver
+        self._build = build
+        self._interval = 1 / rate
+        self._limit = limit
+        self._mark = os.urandom(8).hex().encode()
+        self._arrived: set[int] = set()
+        self._stop = threading.Event()
+        self._thread = ThreadPoolExecutor(1)
+
+    @property
+    def arrived(self) -> int:
+        """How many of the frames have reached the receiver."""
+        return len(self._arrived)
+
+    @property
+    def lost(self) -> list[int]:
+        """The numbers, from 0, of the frames that have not."""
+        return [number for number in range(self.sent) if number not in self._arrived]
+
+    def wait(self, count: int = 10) -> None:
+        """Return once `count` more frames have been sent."""
+        goal = self.sent + count
+        wait_until(lambda: self.sent >= goal or self._sending.done(), "the stream to go on")
+
+    def __enter__(self) -> Self:
+        self._sending = self._thread.submit(self._send)
+        self.wait(1)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.shutdown()
+        try:
+            self._sending.result()
+            probing.flush(self._switch, self._sender)
+            self._count_arrivals()
+        finally:
+            self._receiver.close()
+
+    def _send(self) -> None:
+        while self.sent < self._limit:
+            self._sender.send(self._build(self._mark + self.sent.to_bytes(_NUMBER_SIZE)))
+            self.sent += 1
+            if self.sent % (probing.BURST // 2) == 0:
+                # A switch that is merely short of CPU must not overflow, and so seem to drop.
+                probing.wait_until_read(self._switch, self._sender)
+            self._count_arrivals()
+            if self._stop.wait(self._interval):
+                return
+        raise SandboxError(f"the stream ran out after {self._limit} frames, before its block ended")
+
+    def _count_arrivals(self) -> None:
+        for frame in self._receiver.drain():
+            if number := frame.partition(self._mark)[2][:_NUMBER_SIZE]:
+                self._arrived.add(int.from_bytes(number))
