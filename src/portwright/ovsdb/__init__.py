@@ -1,0 +1,8 @@
+"""Watching and changing Open vSwitch's bridges and interfaces, and calling `ovs-vswitchd`."""
+
+from .database import Bridge, Database
+from .jsonrpc import OvsdbError
+from .replica import Interface
+from .unixctl import appctl
+
+__all__ = ["Bridge", "Database", "Interface", "OvsdbError", "appctl"]

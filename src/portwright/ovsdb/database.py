@@ -1,0 +1,275 @@
+"""The Open vSwitch database: bridges and ports, changed as little as will do.
+
+Others write here too (libvirt, os-vif, operators), so nothing is recreated, and a column or key
+that we were not asked about is left alone.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Self
+
+from .jsonrpc import OvsdbError, describe_error
+from .notation import (
+    Operation,
+    Row,
+    as_map,
+    as_set,
+    insert,
+    inserted,
+    members,
+    mutate,
+    named,
+    optional,
+    select,
+    update,
+)
+from .peer import Peer
+from .replica import Interface, Replica, monitored_tables
+
+# The name of both the database and its root table.
+_ROOT = "Open_vSwitch"
+_PROTOCOL = "OpenFlow15"
+_NONE: Mapping[str, str] = MappingProxyType({})
+_UNINITIALISED = "the database is not initialised: run `ovs-vsctl --no-wait init`"
+
+
+@dataclass(frozen=True, slots=True)
+class Bridge:
+    """A bridge's settings. No `protocols` means the switch's defaults."""
+
+    datapath_type: str
+    fail_mode: str | None
+    protocols: tuple[str, ...]
+
+
+class Database:
+    """A connection to `db.sock`. After its loss, every call raises `ConnectionError`."""
+
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        self.closed = peer.closed
+        # Our own read-then-write changes take turns; against others', the schema's unique names do.
+        self._changing = asyncio.Lock()
+        self._applied: int | None = None
+        self._progress = asyncio.Event()
+        self.closed.add_done_callback(lambda _: self._progress.set())
+
+    @classmethod
+    async def open(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(await Peer.open(path))
+
+    def close(self) -> None:
+        self._peer.close()
+
+    async def transact(self, *operations: Operation) -> list[dict[str, Any]]:
+        """Runs RFC 7047 operations, all or none, and returns their results."""
+        results: list[dict[str, Any]] = await self._peer.call("transact", _ROOT, *operations)
+        for result in results:
+            if result and "error" in result:
+                raise OvsdbError(describe_error(result))
+        return results
+
+    async def _select(self, *selections: Operation) -> list[Row | None]:
+        """The first row of each selection."""
+        return [next(iter(result["rows"]), None) for result in await self.transact(*selections)]
+
+    async def version(self) -> str | None:
+        """The version of Open vSwitch, if its start-up script recorded it."""
+        (row,) = await self._select(select(_ROOT, [], "ovs_version"))
+        return optional(row["ovs_version"]) if row else None
+
+    async def bridges(self) -> dict[str, Bridge]:
+        columns = ("name", "datapath_type", "fail_mode", "protocols")
+        (result,) = await self.transact(select("Bridge", [], *columns))
+        return {
+            row["name"]: Bridge(
+                row["datapath_type"] or "system",
+                optional(row["fail_mode"]),
+                tuple(members(row["protocols"])),
+            )
+            for row in result["rows"]
+        }
+
+    async def ensure_bridge(self, name: str, datapath: str | None) -> None:
+        """Creates or adopts a bridge, without waiting for the switch. None takes any datapath."""
+        async with self._changing:
+            bridge = (await self.bridges()).get(name)
+            if bridge is None:
+                *_, linked = await self.transact(*_new_bridge(name, datapath or "system"))
+                if not linked["count"]:
+                    raise OvsdbError(_UNINITIALISED)
+            elif changes := _adoption(name, bridge, datapath):
+                await self.transact(*changes)
+
+    async def watch(
+        self, bridge: str, on_change: Callable[[dict[str, Interface | None]], None]
+    ) -> None:
+        """Reports a bridge's interfaces before returning, then each change (None: it is gone)."""
+        replica = Replica()
+        first = True
+
+        def on_update(tables: Any) -> None:
+            nonlocal first
+            if (changes := replica.apply(tables)) or first:
+                first = False
+                on_change(changes)
+
+        await self._peer.monitor(_ROOT, monitored_tables(bridge), on_update)
+
+    async def add_port(
+        self,
+        bridge: str,
+        name: str,
+        *,
+        type: str = "",
+        external_ids: Mapping[str, str] = _NONE,
+        options: Mapping[str, str] = _NONE,
+        ofport_request: int | None = None,
+        mtu_request: int | None = None,
+        tag: int | None = None,
+    ) -> bool:
+        """Makes a port stand as described, and says whether that changed anything.
+
+        On an existing port, other `external_ids` stay, and so does a column given as None.
+        """
+        numbers = {"ofport_request": ofport_request, "mtu_request": mtu_request}
+        wanted = _Port(name, type, external_ids, options, _given(numbers), _given({"tag": tag}))
+        async with self._changing:
+            port, interface = await self._select(
+                select("Port", named(name), "_uuid", "tag"),
+                select("Interface", named(name), "type", "external_ids", "options", *numbers),
+            )
+            if port is None:
+                *_, linked = await self.transact(*wanted.creation(bridge))
+                if not linked["count"]:
+                    raise OvsdbError(f"cannot add port {name}: there is no bridge {bridge}")
+                return True
+            (owner,) = await self._select(select("Bridge", _holding(port), "name"))
+            if owner is None or interface is None:
+                raise OvsdbError(f"port {name} is a bond, or has just been deleted")
+            if owner["name"] != bridge:
+                raise OvsdbError(f"port {name} is on bridge {owner['name']}, not on {bridge}")
+            if changes := wanted.changes(port, interface):
+                await self.transact(*changes)
+            return bool(changes)
+
+    async def delete_port(self, name: str) -> bool:
+        """Removes a port from whichever bridge has it, and says whether there was one."""
+        async with self._changing:
+            (port,) = await self._select(select("Port", named(name), "_uuid"))
+            if port is None:
+                return False
+            removal = mutate("Bridge", _holding(port), ["ports", "delete", port["_uuid"]])
+            (result,) = await self.transact(removal)
+            return bool(result["count"])
+
+    async def settle(self) -> None:
+        """Waits until `ovs-vswitchd` has applied every change made so far."""
+        async with self._changing:
+            if self._applied is None:
+                await self._peer.monitor(_ROOT, {_ROOT: [{"columns": ["cur_cfg"]}]}, self._advance)
+        _, result = await self.transact(
+            mutate(_ROOT, [], ["next_cfg", "+=", 1]), select(_ROOT, [], "next_cfg")
+        )
+        if not result["rows"]:
+            raise OvsdbError(_UNINITIALISED)
+        while (self._applied or 0) < result["rows"][0]["next_cfg"]:
+            self._peer.check()
+            self._progress.clear()
+            await self._progress.wait()
+
+    def _advance(self, tables: Any) -> None:
+        self._applied = self._applied or 0
+        for change in tables.get(_ROOT, {}).values():
+            for row in change.values():
+                self._applied = (row or {}).get("cur_cfg", 0)
+        self._progress.set()
+
+
+def _given(columns: Row) -> Row:
+    return {column: value for column, value in columns.items() if value is not None}
+
+
+def _holding(port: Row) -> list[list[Any]]:
+    return [["ports", "includes", port["_uuid"]]]
+
+
+def _new_bridge(name: str, datapath: str) -> list[Operation]:
+    bridge = {
+        "name": name,
+        "datapath_type": datapath,
+        "fail_mode": "secure",
+        "other_config": as_map({"disable-in-band": "true"}),
+        "ports": inserted("port"),
+    }
+    return [
+        insert("Interface", "interface", {"name": name, "type": "internal"}),
+        insert("Port", "port", {"name": name, "interfaces": inserted("interface")}),
+        insert("Bridge", "bridge", bridge),
+        mutate(_ROOT, [], ["bridges", "insert", inserted("bridge")]),
+    ]
+
+
+def _adoption(name: str, bridge: Bridge, datapath: str | None) -> list[Operation]:
+    if datapath is not None and (datapath or "system") != bridge.datapath_type:
+        raise OvsdbError(
+            f"bridge {name} has datapath type {bridge.datapath_type}, not {datapath or 'system'}"
+        )
+    changes = []
+    # Any change to the fail mode wipes the flows.
+    if bridge.fail_mode != "secure":
+        changes.append(update("Bridge", named(name), {"fail_mode": "secure"}))
+    if bridge.protocols and _PROTOCOL not in bridge.protocols:
+        changes.append(mutate("Bridge", named(name), ["protocols", "insert", _PROTOCOL]))
+    return changes
+
+
+@dataclass(frozen=True, slots=True)
+class _Port:
+    """A port with one interface, as it should stand."""
+
+    name: str
+    type: str
+    external_ids: Mapping[str, str]
+    options: Mapping[str, str]
+    interface_numbers: Row
+    port_numbers: Row
+
+    def creation(self, bridge: str) -> list[Operation]:
+        interface = {
+            "name": self.name,
+            "type": self.type,
+            "external_ids": as_map(self.external_ids),
+            "options": as_map(self.options),
+        }
+        port = {"name": self.name, "interfaces": inserted("interface")}
+        return [
+            insert("Interface", "interface", interface | self.interface_numbers),
+            insert("Port", "port", port | self.port_numbers),
+            mutate("Bridge", named(bridge), ["ports", "insert", inserted("port")]),
+        ]
+
+    def changes(self, port: Row, interface: Row) -> list[Operation]:
+        where = named(self.name)
+        changes = []
+        columns = _differing(self.interface_numbers, interface)
+        if (interface["type"] or "system") != (self.type or "system"):
+            columns["type"] = self.type
+        if dict(interface["options"][1]) != dict(self.options):
+            columns["options"] = as_map(self.options)
+        if columns:
+            changes.append(update("Interface", where, columns))
+        if not self.external_ids.items() <= dict(interface["external_ids"][1]).items():
+            forget = ["external_ids", "delete", as_set(self.external_ids)]
+            write = ["external_ids", "insert", as_map(self.external_ids)]
+            changes.append(mutate("Interface", where, forget, write))
+        if columns := _differing(self.port_numbers, port):
+            changes.append(update("Port", where, columns))
+        return changes
+
+
+def _differing(wanted: Row, row: Row) -> Row:
+    return {column: value for column, value in wanted.items() if optional(row[column]) != value}
