@@ -1,5 +1,8 @@
 """Networks, ports, groups and rules as typed values; reading and validating them."""
 
+from . import limits
+from .consistency import check_change
+from .documents import Document, encode_document, read_documents
 from .objects import (
     TIERS,
     AddressGroup,
@@ -21,10 +24,15 @@ from .objects import (
     StateObject,
     Tier,
 )
+from .problems import InvalidState, Problem, printable
+from .protocols import PROTOCOLS, parse_protocol, protocol_name
+from .salvaging import salvage, salvage_document, salvage_rule
+from .schema import json_schema
 from .state import NOUNS, TYPES, Change, Key, Kind, State, key_of
 
 __all__ = [
     "NOUNS",
+    "PROTOCOLS",
     "TIERS",
     "TYPES",
     "AddressGroup",
@@ -32,14 +40,17 @@ __all__ = [
     "BandwidthLimitRule",
     "Change",
     "Direction",
+    "Document",
     "DscpMarkingRule",
     "Ethertype",
     "FixedIp",
+    "InvalidState",
     "Key",
     "Kind",
     "Network",
     "PacketRateLimitRule",
     "Port",
+    "Problem",
     "QosPolicy",
     "QosRule",
     "Rule",
@@ -49,5 +60,16 @@ __all__ = [
     "State",
     "StateObject",
     "Tier",
+    "check_change",
+    "encode_document",
+    "json_schema",
     "key_of",
+    "limits",
+    "parse_protocol",
+    "printable",
+    "protocol_name",
+    "read_documents",
+    "salvage",
+    "salvage_document",
+    "salvage_rule",
 ]
