@@ -102,8 +102,8 @@ class Namespace:
         """Start a command here. Its output is added to `log`; `options` are those of `Popen`."""
         env = {**os.environ, **self._keeper.env, **options.pop("env", {})}
         with (log or self._keeper.directory / "spawned.log").open("ab") as output:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            child = subprocess.Popen(self._entering(command), env=env, **(streams | options))
+            options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, **options}
+            child = subprocess.Popen(self._entering(command), env=env, **options)
         self._keeper.children.append(child)
         return child
 

@@ -89,6 +89,11 @@ class Sandbox:
 
     # The switch
 
+    @property
+    def switch_pid(self) -> int:
+        """The process id of `ovs-vswitchd`."""
+        return self._switch.pid
+
     def add_bridge(self, name: str | None = None) -> None:
         """Make a bridge that drops everything. The agent makes its own."""
         name = name or self.bridge

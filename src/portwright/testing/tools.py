@@ -21,7 +21,7 @@ _DEBIAN_PACKAGES = {
     "ovn-controller": "ovn-host",
     "ovn-nbctl": "ovn-common",
     "ovn-northd": "ovn-central",
-    "ovs-ofctl": "openvswitch-common",
+    "ovs-ofctl": "openvswitch-switch",
     "ovs-vsctl": "openvswitch-switch",
     "ovs-vswitchd": "openvswitch-switch",
     "ovsdb-server": "openvswitch-switch",

@@ -1,0 +1,34 @@
+# Each target first installs what it lacks, and says so. See docs/testing.md.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+.PHONY: demo test test-full lint bench tools venv
+
+demo: tools venv
+	@$(BIN)/portwright demo $(ARGS)
+
+test: tools lint
+	@scripts/system-packages test
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-full: tools lint
+	@scripts/system-packages test
+	$(PYTEST) $(ARGS)
+
+lint: venv
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: tools venv
+	@scripts/system-packages bench
+	@$(BIN)/python -m bench $(ARGS)
+
+tools:
+	@scripts/system-packages sandbox
+
+venv:
+	@PYTHON="$(PYTHON)" scripts/venv
