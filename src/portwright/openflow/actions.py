@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from struct import pack
 from typing import ClassVar
 
-from .fields import IN_PORT, PORT_ANY, PORT_IN, Bits, Field, Term
+from .fields import IN_PORT, PORT_ANY, PORT_IN, Bits, Field, Notation, Term
 from .text import format_port, format_value
 from .wire import MAX_LENGTH, NICIRA, padded
 
 _APPLY_ACTIONS = 4
 _NO_TABLE = 0xFF
+# The 16-bit form of in_port, which is the only one that OVS lets an action set.
+_SHORT_IN_PORT = Field("in_port", 0, 16, Notation.DECIMAL, rank=IN_PORT.rank, maskable=False)
 
 
 class Action(ABC):
@@ -76,6 +78,8 @@ class SetField(Action):
     mask: int | None = None
 
     def __post_init__(self) -> None:
+        if self.field is IN_PORT:
+            raise ValueError("OpenFlow forbids setting in_port: use CLEAR_IN_PORT")
         if not self._term()[2]:
             raise ValueError(f"a mask of 0 writes nothing to {self.field.name}")
 
@@ -171,10 +175,6 @@ class Clone(Action):
 
     actions: tuple[Action, ...]
 
-    def __post_init__(self) -> None:
-        if any(isinstance(action, Meter) for action in self.actions):
-            raise ValueError("OVS refuses a meter inside clone: resubmit to a flow that meters")
-
     def encode(self) -> bytes:
         return _nicira(42, bytes(6) + encode_actions(self.actions))
 
@@ -238,7 +238,10 @@ class Group(Action):
 
 @dataclass(frozen=True, slots=True)
 class Meter(Action):
-    """Drops the packet if it exceeds a meter's rate."""
+    """Drops the packet if it exceeds a meter's rate; inside `Clone`, only that copy.
+
+    The switch takes and dumps it anywhere, but `ovs-ofctl` reads it only as a flow's first action.
+    """
 
     id: int
 
@@ -385,5 +388,5 @@ class Learn(Action):
 IN_PORT_OUT = Output(PORT_IN)
 """Sends the packet back where it came from."""
 
-CLEAR_IN_PORT = SetField(IN_PORT, PORT_ANY)
+CLEAR_IN_PORT = SetField(_SHORT_IN_PORT, PORT_ANY & 0xFFFF)
 """Forgets where the packet came from, so that `Output` can send it there."""

@@ -249,9 +249,12 @@ class Connection(asyncio.Protocol):
         elif kind == Kind.ECHO_REQUEST:
             self._transport.write(with_xid(message(Kind.ECHO_REPLY, body), xid))
         elif kind == Kind.EXPERIMENTER:
-            # Callbacks run on their own, so that one that raises does not end the connection.
-            if self._on_packet and (packet := replies.parse_packet_in(body)):
-                self._loop.call_soon(self._on_packet, packet)
+            self._receive_packet(replies.parse_packet_in(body))
+
+    def _receive_packet(self, packet: PacketIn | None) -> None:
+        # Callbacks run on their own, so that one that raises does not end the connection.
+        if packet and self._on_packet:
+            self._loop.call_soon(self._on_packet, packet)
 
     def _receive_part(self, xid: int, kind: int, more: bool, payload: bytes) -> None:
         if kind != Multipart.FLOW_MONITOR:

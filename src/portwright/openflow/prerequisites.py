@@ -65,8 +65,8 @@ _NEEDS = {
         ((f.ND_SLL,), (_IPV6, _ICMPV6, _SOLICIT, _CODE_0)),
         ((f.ND_TLL,), (_IPV6, _ICMPV6, _ADVERT, _CODE_0)),
         ((f.ARP_OP, f.ARP_SPA, f.ARP_TPA, f.ARP_SHA, f.ARP_THA), (_ARP,)),
-        ((f.CT_NW_PROTO,), (_IP, _TRACKED)),
-        ((f.CT_TP_DST,), (_IP, _TRACKED, _CT_PROTO)),
+        ((f.CT_NW_PROTO,), (_TRACKED,)),
+        ((f.CT_TP_DST,), (_TRACKED, _CT_PROTO)),
     )
     for field in fields
 }

@@ -159,10 +159,12 @@ def parse_packet_in(body: bytes) -> PacketIn | None:
     found = _properties(body[8:])
     if 0 not in found:
         raise ProtocolError("a packet-in holds no packet")
+    # OVS masks out a register's half that is zero, but the packet has a value for every bit.
+    terms = tuple(field.eq(value) for field, value, _ in decode_match(found.get(6, b"")))
     return PacketIn(
         frame=found[0],
         userdata=found.get(7, b""),
         table=int.from_bytes(found.get(3, b"")[:1]),
         cookie=int.from_bytes(found.get(4, b"\xff" * 8)[-8:]),
-        terms=decode_match(found.get(6, b"")),
+        terms=terms,
     )

@@ -57,5 +57,11 @@ def format_term(term: Term) -> str:
 
 def format_match(terms: Iterable[Term]) -> str:
     """The terms in the switch's order, which puts each after those that it depends on."""
-    ordered = sorted(terms, key=lambda term: term[0].rank)
-    return ",".join(format_term(term) for term in ordered if term[2])
+    merged: list[Term] = []
+    for field, value, mask in sorted(terms, key=lambda term: term[0].rank):
+        # Of two terms on one field, ovs-ofctl would keep only the last.
+        if merged and merged[-1][0] is field and not (merged[-1][1] ^ value) & merged[-1][2] & mask:
+            merged[-1] = (field, merged[-1][1] | value, merged[-1][2] | mask)
+        elif mask:
+            merged.append((field, value, mask))
+    return ",".join(map(format_term, merged))

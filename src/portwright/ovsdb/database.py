@@ -167,7 +167,7 @@ class Database:
             return bool(result["count"])
 
     async def settle(self) -> None:
-        """Waits until `ovs-vswitchd` has applied every change made so far."""
+        """Waits until `ovs-vswitchd` has applied every change so far, and watches have seen it."""
         async with self._changing:
             if self._applied is None:
                 await self._peer.monitor(_ROOT, {_ROOT: [{"columns": ["cur_cfg"]}]}, self._advance)
@@ -180,6 +180,8 @@ class Database:
             self._peer.check()
             self._progress.clear()
             await self._progress.wait()
+        # Other monitors may hear of the switch's transaction just after this one.
+        await self._peer.call("echo")
 
     def _advance(self, tables: Any) -> None:
         self._applied = self._applied or 0

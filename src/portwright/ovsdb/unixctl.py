@@ -28,4 +28,4 @@ def _sockets(rundir: Path) -> Iterator[Path]:
     """The control sockets to try. A switch that was killed leaves its own behind."""
     with suppress(OSError, ValueError):
         yield rundir / f"ovs-vswitchd.{int((rundir / 'ovs-vswitchd.pid').read_text())}.ctl"
-    yield from sorted(rundir.glob("ovs-vswitchd.*.ctl"))
+    yield from sorted(rundir.glob("ovs-vswitchd*.ctl"))
