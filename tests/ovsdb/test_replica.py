@@ -23,8 +23,7 @@ def change(sandbox, run, db):
 
 
 def add(bridge, name, settings=""):
-    patch = f"type=patch options:peer={name}-peer"
-    return f"add-port {bridge} {name} -- set Interface {name} {patch} {settings}"
+    return f"add-port {bridge} {name} -- set Interface {name} type=internal {settings}"
 
 
 def test_a_bridge_can_be_watched_before_it_exists(sandbox, run, db):
@@ -39,7 +38,7 @@ def test_a_bridge_can_be_watched_before_it_exists(sandbox, run, db):
 def test_only_the_changed_interface_is_reported(change):
     change(add("br0", "q"))
     (p,) = change(add("br0", "p", "external_ids:iface-id=vm ofport_request=9")).values()
-    assert (p.name, p.type, p.ofport, p.iface_id, p.error) == ("p", "patch", 9, "vm", None)
+    assert (p.name, p.type, p.ofport, p.iface_id, p.error) == ("p", "internal", 9, "vm", None)
     assert change("set Interface p ofport_request=10")["p"].ofport == 10
     assert change("set Interface p other_config:a=b") == {}
     assert change("del-port p") == {"p": None}
@@ -63,9 +62,9 @@ def test_a_missing_device_has_an_error_until_it_is_mended(change):
     p = change("add-port br0 p")["p"]
     assert p.ofport is None
     assert "No such device" in p.error
-    p = change("set Interface p type=patch options:peer=x")["p"]
+    p = change("set Interface p type=internal")["p"]
     assert p.ofport > 0
-    assert "No such device" not in (p.error or "")
+    assert p.error is None
 
 
 def test_a_name_deleted_and_added_at_once_has_a_new_uuid(change):

@@ -7,9 +7,8 @@ from portwright.ovsdb import OvsdbError, appctl
 
 def test_output_is_that_of_ovs_appctl(sandbox, run):
     sandbox.add_bridge("br0")
-    assert (
-        run(appctl(sandbox.rundir, "fdb/show", "br0")) == sandbox.appctl("fdb/show", "br0") + "\n"
-    )
+    output = run(appctl(sandbox.rundir, "fdb/show", "br0"))
+    assert output.rstrip() == sandbox.appctl("fdb/show", "br0") != ""
 
 
 def test_a_failure_names_command_and_cause(sandbox, run):

@@ -46,7 +46,8 @@ _CODE_0 = _Need("no icmpv6_code but 0", lambda known: not _ones(known, f.ICMPV6_
 _NOT_LATER = _Need("more than later fragments", lambda known: not _ones(known, f.IP_FRAG) & 2)
 _TAGGED = _Need("a VLAN tag", lambda known: bool(_ones(known, f.VLAN_VID) & f.VLAN_PRESENT))
 _TRACKED = _Need("a valid connection (ct_state=+trk-inv)", _valid_connection)
-# Without it OVS accepts the flow, but leaves the port out of its dumps.
+# Without these OVS accepts the flow, but leaves the field out of its dumps.
+_CT_PROTO_NOT_0 = _Need("a protocol but 0", lambda known: known.get(f.CT_NW_PROTO) != (0, 0xFF))
 _CT_PROTO = _Need("a non-zero ct_nw_proto", lambda known: bool(_ones(known, f.CT_NW_PROTO)))
 
 _NEEDS = {
@@ -65,7 +66,7 @@ _NEEDS = {
         ((f.ND_SLL,), (_IPV6, _ICMPV6, _SOLICIT, _CODE_0)),
         ((f.ND_TLL,), (_IPV6, _ICMPV6, _ADVERT, _CODE_0)),
         ((f.ARP_OP, f.ARP_SPA, f.ARP_TPA, f.ARP_SHA, f.ARP_THA), (_ARP,)),
-        ((f.CT_NW_PROTO,), (_TRACKED,)),
+        ((f.CT_NW_PROTO,), (_TRACKED, _CT_PROTO_NOT_0)),
         ((f.CT_TP_DST,), (_TRACKED, _CT_PROTO)),
     )
     for field in fields
