@@ -23,7 +23,7 @@ from .shapes import EnoughFlaws, Flaw, ListOf, Path, Reading, path_text
 from .state import NOUNS, TYPES, Key, Kind, key_of
 from .syntax import BadText, to_utf8
 
-_LOOKS_LIKE_JSON = re.compile(rb"\s*[\[{]")
+_LOOKS_LIKE_JSON = re.compile(rb"\s*([\[{]|/[/*])")
 _FIELD_STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
 _EMPTY = "the file is empty; to describe no objects on purpose, write {}"
 # For a kind of object: its bulky list, what that holds, and the limit over all files.
@@ -44,6 +44,8 @@ class _File:
 
     def load(self) -> list[Any]:
         self._data = to_utf8(self._data)
+        if self._data.startswith(b"```"):
+            raise BadText("this line is a Markdown fence; remove it, and the closing one", 1)
         if _LOOKS_LIKE_JSON.match(self._data):
             try:
                 tree = json_text.load(self._data)

@@ -12,12 +12,12 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct
 
-from .limits import MAX_NESTING, MAX_VALUES
+from .limits import MAX_NESTING
 from .plain_rules import PlainRule, as_mapping
 from .problems import quote
 from .records import RECORDS
 from .shapes import Path
-from .syntax import TOO_DEEP, TOO_MANY_VALUES, BadText
+from .syntax import TOO_DEEP, BadText, check_value_count
 
 _PUNCTUATION = re.compile(r"[\s,:]*")
 _ESCAPED_COLON = re.compile(rb"\\u003[aA]")
@@ -43,8 +43,7 @@ def _typed_decoder() -> msgspec.json.Decoder[Any]:
 
 def load(data: bytes, *, strict: bool = True) -> Any:
     """Unless `strict`, only malformed text is refused; the last of two equal keys counts."""
-    if len(data) > MAX_VALUES and sum(map(data.count, (b",", b"[", b"{"))) > MAX_VALUES:
-        raise BadText(TOO_MANY_VALUES)
+    check_value_count(data, (b",", b"[", b"{"))
     try:
         tree = _load_quickly(data)
         if tree is UNSET:
@@ -93,13 +92,23 @@ def _load_carefully(text: str, strict: bool) -> Any:
     try:
         tree = json.loads(text, object_pairs_hook=mapping)
     except json.JSONDecodeError as error:
-        cause = error.msg[0].lower() + error.msg[1:].removesuffix(" at")
-        raise NotJson(f"not valid JSON: {cause} at column {error.colno}", error.lineno) from None
+        raise _explain(error) from None
     except ValueError:
         raise BadText("holds a number with thousands of digits") from None
     if repeats and strict:
         raise Lines(text).repeated_key(next(_paths_to_repeats(tree, ())))
     return tree
+
+
+def _explain(error: json.JSONDecodeError) -> NotJson:
+    cause = error.msg[0].lower() + error.msg[1:].removesuffix(" at")
+    before, found = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 1]
+    if before.endswith(",") and found in ("]", "}"):
+        return NotJson("not valid JSON: trailing comma", before.count("\n") + 1)
+    hint = "" if found else "; the file ends too soon"
+    if found in ("/", "#"):
+        hint = "; JSON has no comments"
+    return NotJson(f"not valid JSON: {cause} at column {error.colno}{hint}", error.lineno)
 
 
 def _paths_to_repeats(value: object, path: Path) -> Iterator[Path]:

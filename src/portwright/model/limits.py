@@ -1,7 +1,7 @@
 """How large a state may be. Each limit is far above real use, and bounds time and memory."""
 
 MAX_INPUT_BYTES = 256 * 2**20  # all files that are read as one
-MAX_VALUES = 20_000_000  # scalars, lists and mappings in one file
+MAX_VALUES = 20_000_000  # in one file, estimated from its separators
 MAX_NESTING = 32
 MAX_ALIAS_VALUES = 10_000_000  # what the YAML aliases of one file stand for
 

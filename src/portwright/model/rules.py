@@ -45,10 +45,11 @@ _ETHERTYPES: tuple[Ethertype, ...] = ("IPv4", "IPv6")
 
 def _settle_family(values: Values, path: Path, reading: Reading) -> None:
     prefix = values.get("remote_ip_prefix")
-    if prefix is None and (cidr := values.get("normalized_cidr")) not in (None, UNREADABLE):
-        if not cidr.endswith("/0"):
-            reading.flaw((*path, "normalized_cidr"), "has no effect; write remote_ip_prefix")
-    elif prefix not in (None, UNREADABLE):
+    # Neutron derives this from the prefix. Ignoring it where it stands alone would open the rule.
+    derived = values.pop("normalized_cidr", "/0")
+    if prefix is None and not derived.endswith("/0"):
+        reading.flaw((*path, "normalized_cidr"), "has no effect; write remote_ip_prefix")
+    if prefix not in (None, UNREADABLE):
         family = family_of(prefix)
         if values.get("ethertype") in (None, UNREADABLE):
             values["ethertype"] = family
@@ -110,8 +111,11 @@ def _settle_remote(values: Values, path: Path, reading: Reading) -> None:
 def _settle(values: Values, path: Path, reading: Reading) -> Values:
     for step in (_settle_family, _settle_protocol, _settle_range, _settle_remote):
         step(values, path, reading)
-    values.pop("normalized_cidr", None)
     return values
+
+
+def _text_or_none(raw: object) -> str | None:
+    return raw if isinstance(raw, str) else None
 
 
 _PROTOCOL = Scalar(
@@ -136,7 +140,7 @@ RULE = Record(
         "action": one_of("allow", "deny"),
         "provider": OnlyNull(BOOLEAN),
         "security_group_id": Nullable(ID),
-        "normalized_cidr": Nullable(Scalar(str, type="string")),
+        "normalized_cidr": Nullable(Scalar(_text_or_none, type="string")),
     },
     _settle,
     required=["direction"],

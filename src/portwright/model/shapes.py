@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from .limits import MAX_PROBLEMS
-from .problems import quote, shorten
+from .problems import printable, quote, shorten
 from .scalars import BLANK, suggestion
 
 Path: TypeAlias = tuple[str | int, ...]
@@ -54,7 +54,7 @@ class Reading:
         # A salvaged part has wildcards where it was unreadable, so it must not lose its fault
         # by being stored and read again.
         if isinstance(raw, Mapping) and isinstance(fault := raw.get("fault"), str) and fault:
-            return fault
+            return printable(fault)
         causes = [
             ": ".join(filter(None, (path_text(flaw.path[len(path) :]), flaw.cause)))
             for flaw in flaws[:3]

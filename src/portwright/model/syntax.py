@@ -5,7 +5,6 @@ import json
 from .limits import MAX_NESTING, MAX_VALUES
 
 TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
-TOO_MANY_VALUES = f"holds more than the limit of {MAX_VALUES:,} values"
 
 
 class BadText(Exception):
@@ -15,6 +14,12 @@ class BadText(Exception):
         super().__init__(cause)
         self.cause = cause
         self.line = line
+
+
+def check_value_count(data: bytes, separators: tuple[bytes, ...]) -> None:
+    """Estimates the number of values from the text, before they take any memory."""
+    if len(data) > MAX_VALUES // 2 and sum(map(data.count, separators)) > MAX_VALUES:
+        raise BadText(f"holds more than the limit of {MAX_VALUES:,} values")
 
 
 def to_utf8(data: bytes) -> bytes:

@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import yaml
 from yaml import events
 
-from .limits import MAX_ALIAS_VALUES, MAX_NESTING, MAX_VALUES
+from .limits import MAX_ALIAS_VALUES, MAX_NESTING
 from .problems import quote
 from .scalars import BLANK, Unquoted
 from .shapes import Path
-from .syntax import TOO_DEEP, TOO_MANY_VALUES, BadText
+from .syntax import TOO_DEEP, BadText, check_value_count
 
 _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _Outline: TypeAlias = dict[str | int, tuple[int, "_Outline"]]
@@ -27,15 +27,21 @@ _SPECIAL: dict[str, object] = {
     **dict.fromkeys(("~", "null", "Null", "NULL")),
     **{word: Unquoted(word) for word in ("true", "True", "TRUE", "false", "False", "FALSE")},
 }
-_FRACTION = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_NUMBER = re.compile(r"(?!-0$)-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "map", "null", "seq")}
 _TEXT_TAG = "tag:yaml.org,2002:str"
+_HINTS = (
+    (rb"(?m)^ *\t", "indent with spaces, not tabs"),
+    (rb"\xc2\xa0", "this line or the one before has a no-break space"),
+    (rb"(?m)::([,\]}\s]|$)|[\[,] *::", "put quotes around an IPv6 address with :: at an end"),
+)
 _CHARACTERS_PER_VALUE = 64  # so that an alias to a long text is not free
 
 
 def load(data: bytes) -> list[Any]:
     """The tree of each document in the file."""
+    line_end = max(b"\n", b"\r", key=data.count)
+    check_value_count(data, (b",", b"[", b"{", b"- ", line_end))
     try:
         return _Builder().build(_Parser(data))
     except yaml.MarkedYAMLError as error:
@@ -51,16 +57,15 @@ def _explain(error: yaml.MarkedYAMLError, data: bytes) -> BadText:
     cause, mark = f"not valid YAML: {error.problem}", error.problem_mark
     if mark is None:
         return BadText(cause)
+    if "nesting depth" in cause:
+        # libyaml scans ahead of the events, so it may reach a limit of its own first.
+        return BadText(TOO_DEEP, mark.line + 1)
     if error.context and error.context_mark and error.context_mark.line != mark.line:
         cause += f", {error.context} from line {error.context_mark.line + 1}"
-    text = b"".join(data.splitlines()[mark.line : mark.line + 1])
-    if re.match(rb" *\t", text):
-        cause += "; indent with spaces, not tabs"
-    elif b"\xc2\xa0" in text:
-        cause += "; this line has a no-break space"
-    elif re.search(rb"::\s*([,\]}]|$)|[\[,]\s*::", text):
-        cause += "; put quotes around an IPv6 address that starts or ends with ::"
-    return BadText(cause, mark.line + 1)
+    # The parser often notices a line late.
+    nearby = b"\n".join(data.splitlines()[max(mark.line - 1, 0) : mark.line + 1])
+    hint = next((f"; {hint}" for pattern, hint in _HINTS if re.search(pattern, nearby)), "")
+    return BadText(cause + hint, mark.line + 1)
 
 
 def _refuse(cause: str, event: Any) -> BadText:
@@ -70,11 +75,8 @@ def _refuse(cause: str, event: Any) -> BadText:
 def _unquoted(text: str) -> object:
     if text in _SPECIAL:
         return _SPECIAL[text]
-    if text[0] <= "9":
-        if _INTEGER.fullmatch(text):
-            return int(text)
-        if _FRACTION.fullmatch(text):
-            return Unquoted(text)
+    if text[0] <= "9" and (number := _NUMBER.fullmatch(text)):
+        return Unquoted(text) if number[1] else int(text)
     return text
 
 
@@ -105,6 +107,7 @@ class _Builder:
         parent: Any = documents
         key = _NO_KEY
         stack: list[tuple[Any, Any, Any, int]] = []
+        keys: dict[str, str] = {}  # one copy of each, however many mappings have it
         size = 0
         value: Any
         for event in iter(parser.get_event, None):
@@ -114,8 +117,9 @@ class _Builder:
                 if event.tag is not None:
                     _check_tag(event)
                 weight = 1 + len(value) // _CHARACTERS_PER_VALUE
-                is_key = key is _NO_KEY and type(parent) is dict
-                if not is_key and not event.style and event.tag != _TEXT_TAG:
+                if key is _NO_KEY and type(parent) is dict:
+                    value = keys.setdefault(value, value)
+                elif not event.style and event.tag != _TEXT_TAG:
                     value = _unquoted(value)
                 if event.anchor is not None:
                     self._anchors[event.anchor] = value, weight
@@ -141,8 +145,6 @@ class _Builder:
 
             if type(parent) is list:
                 parent.append(value)
-                if size > 2 * MAX_VALUES:
-                    raise _refuse(TOO_MANY_VALUES, event)
             elif key is not _NO_KEY:
                 parent[key], key = value, _NO_KEY
             elif not isinstance(value, str):
