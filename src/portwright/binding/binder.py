@@ -1,0 +1,116 @@
+"""Tries the mechanism drivers in order, and lets no binding take a port past its groups."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from portwright.model import Network, Port, SecurityGroup
+
+from .details import read_details
+from .driver import Binding, Declined, Driver, Host
+from .errors import BadBinding, UnknownVifType
+from .registry import Registry, Unavailable
+
+_DRIVERS = Registry("portwright.drivers", Driver, "driver")  # type: ignore[type-abstract]
+# What Neutron writes in place of a type.
+_NO_TYPE = (None, "", "unbound", "binding_failed")
+
+
+class Refusal(Struct, frozen=True):
+    """Why a driver, or with None the port's own binding, was not used."""
+
+    driver: str | None
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.driver or 'as given'}: {self.reason}"
+
+
+class Unbound(Exception):
+    """Nothing binds the port."""
+
+    def __init__(self, refusals: Iterable[Refusal]) -> None:
+        self.refusals = tuple(refusals)
+        super().__init__("; ".join(map(str, self.refusals)) or "no driver is enabled")
+
+
+def has_groups(port: Port, groups: Iterable[SecurityGroup]) -> bool:
+    """Whether a security group applies to the port: one of its own, or one of `groups` by scope."""
+    if port.trusted or not port.port_security_enabled:
+        return False
+    return bool(port.security_groups) or any(
+        scope == "all" or port.network_id in scope.networks or port.project_id in scope.projects
+        for group in groups
+        if (scope := group.apply_to) is not None
+    )
+
+
+class Binder:
+    """The drivers of one host."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._drivers: dict[str, Driver] = {}
+
+    def bind(self, port: Port, network: Network, groups: Iterable[SecurityGroup] = ()) -> Binding:
+        """The port's own binding if it has a `vif_type`, or else the first driver's.
+
+        `groups` are all the host's, and are read only for a binding that cannot filter. Raises
+        Unbound, or BadBinding for what the port itself has wrong.
+        """
+        refusals = []
+        guarded: bool | None = None
+        for name in self._host.settings.drivers if port.vif_type in _NO_TYPE else (None,):
+            try:
+                binding = _as_given(port) if name is None else self._ask(name, port, network)
+                if not self.may_carry_groups(binding):
+                    guarded = has_groups(port, groups) if guarded is None else guarded
+                    if guarded:
+                        raise Declined(self.why_not_groups(binding))
+            except (Declined, UnknownVifType) as reason:
+                refusals.append(Refusal(name, str(reason)))
+            else:
+                return binding
+        raise Unbound(refusals)
+
+    def may_carry_groups(self, binding: Binding) -> bool:
+        details = read_details(binding.vif_type, binding.vif_details)
+        return details.filtered or self._host.settings.allow_unfiltered
+
+    @staticmethod
+    def why_not_groups(binding: Binding) -> str:
+        return (
+            f"the port has security groups, and vif_type {binding.vif_type} cannot filter; "
+            "remove them, or set allow_unfiltered under [binding]"
+        )
+
+    def _ask(self, name: str, port: Port, network: Network) -> Binding:
+        try:
+            driver = self._driver(name)
+            if port.vnic_type not in driver.vnic_types:
+                wanted = " or ".join(driver.vnic_types)
+                raise Declined(f"binds vnic_type {wanted}, not {port.vnic_type}")
+            offer = driver.bind(port, network)
+        except (Declined, BadBinding):
+            raise
+        except Unavailable as error:
+            raise Declined(str(error)) from error
+        except Exception as error:  # a third party's fault must not stop the drivers after it
+            raise Declined(f"failed: {error!r}") from error
+        try:
+            read_details(offer.vif_type, offer.vif_details)
+            msgspec.json.encode(offer)
+        except (BadBinding, TypeError, AttributeError) as error:
+            raise Declined(f"made a binding that is not valid: {error}") from error
+        details = {**offer.vif_details, **port.vif_details, "bound_drivers": {"0": name}}
+        return Binding(offer.vif_type, details, name)
+
+    def _driver(self, name: str) -> Driver:
+        if name not in self._drivers:
+            self._drivers[name] = _DRIVERS.load(name)(self._host)
+        return self._drivers[name]
+
+
+def _as_given(port: Port) -> Binding:
+    return Binding(str(port.vif_type), port.vif_details)

@@ -1,0 +1,1 @@
+"""The built-in mechanism drivers. They use nothing that a third party's could not."""
