@@ -90,16 +90,16 @@ class Guest(Device):
         return self._listeners[port]
 
     def connects(
-        self, address: str, port: int, timeout: float = 2, *, source: str | None = None
+        self, address: str, port: int, timeout: float = 2, *, source: tuple[str, int] | None = None
     ) -> bool:
-        """Whether a TCP connection to an address opens in time."""
+        """Whether a TCP connection opens in time. `source` is a local address and port."""
         target = ip_address(address)
         refuse_metadata(target.packed)
         family = socket.AF_INET if target.version == 4 else socket.AF_INET6
         with self.socket(family, socket.SOCK_STREAM) as client:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, INTERFACE.encode())
             if source:
-                client.bind((source, 0))
+                client.bind(source)
             client.settimeout(timeout)
             return client.connect_ex((address, port)) == 0
 

@@ -1,0 +1,76 @@
+"""The switch's own limit: the fewest flows that do the job, encoded ahead, and no agent.
+
+The flows name port numbers before the ports exist. That is safe only here, on a new bridge, where
+the peer gets number 1 and the workload's ports follow.
+"""
+
+import socket
+from collections.abc import Callable, Iterator, Sequence
+
+from bench.workload import Workload
+from portwright import openflow
+from portwright.openflow import Action, Bits, Message, Term, fields, messages
+from portwright.openflow.actions import Conntrack, Output, Resubmit
+from portwright.openflow.wire import Framer, Kind
+from portwright.testing import Sandbox
+
+from .base import Contender
+
+_ENTRY, _RULES, _OUTPUT = 0, 1, 2
+_PEER = 1
+_ZONE = Bits(fields.XREGS[0], 0, 16)
+_IPV4 = fields.ETH_TYPE.eq(0x0800)
+_TCP, _UDP = (_IPV4, fields.IP_PROTO.eq(6)), (_IPV4, fields.IP_PROTO.eq(17))
+
+
+class Floor(Contender):
+    name = "Floor"
+
+    def __init__(self, box: Sandbox) -> None:
+        super().__init__(box)
+        box.add_bridge()
+        self._connection: socket.socket | None = None
+
+    def prepare(self, workload: Workload) -> Callable[[], object]:
+        connection = self._connection = socket.socket(socket.AF_UNIX)
+        connection.connect(str(self.box.rundir / f"{self.box.bridge}.mgmt"))
+        connection.sendall(messages.HELLO)
+        # Two bundles, so that DHCP need not wait for the rules.
+        bundles = enumerate([[*_forwarding(workload)], [*_rules(workload)]], 1)
+        ready = b"".join(messages.bundled(n, b, 1) + messages.commit_bundle(n) for n, b in bundles)
+        return lambda: connection.sendall(ready)
+
+    def wait(self) -> None:
+        if not self._connection:
+            return
+        with self._connection as connection:
+            self._connection = None
+            connection.sendall(messages.BARRIER)
+            framer = Framer()
+            while data := connection.recv(1 << 16):
+                kinds = {frame[1] for frame in framer.feed(data)}
+                if Kind.ERROR in kinds:
+                    raise RuntimeError("the switch refused the floor's flows")
+                if Kind.BARRIER_REPLY in kinds:
+                    return
+
+
+def _forwarding(workload: Workload) -> Iterator[Message]:
+    yield _flow(_ENTRY, [*_UDP, fields.UDP_DST.eq(67)], Output(_PEER))
+    yield _flow(_ENTRY, [*_UDP, fields.UDP_DST.eq(68)], Resubmit(_OUTPUT))
+    yield _flow(_ENTRY, _TCP, Conntrack(_ZONE, _RULES))
+    for number, port in enumerate(workload.ports, _PEER + 1):
+        mac = int(port.endpoint.mac.replace(":", ""), 16)
+        yield _flow(_OUTPUT, [fields.ETH_DST.eq(mac)], Output(number))
+
+
+def _rules(workload: Workload) -> Iterator[Message]:
+    for rule in workload.rules:
+        source = fields.IPV4_SRC.eq(int(rule.network), 0xFFFFFF00)
+        terms = [*_TCP, source, fields.TCP_DST.eq(rule.port)]
+        yield _flow(_RULES, terms, Conntrack(_ZONE, commit=True), Resubmit(_OUTPUT))
+
+
+def _flow(table: int, terms: Sequence[Term], *actions: Action) -> Message:
+    key = openflow.flow_key(table, 1, openflow.encode_match(terms))
+    return openflow.add_flow(key, 0, openflow.encode_instructions(actions))

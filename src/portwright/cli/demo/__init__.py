@@ -1,0 +1,45 @@
+"""`portwright demo`: the agent's main job, on a private switch with real guests."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+__all__ = ["demo"]
+
+
+def demo(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="State files to use in place of the example."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+) -> None:
+    """Bind ports on a private switch, and show what passes and why.
+
+    Needs no root and no running agent, and leaves nothing behind.
+    """
+    from portwright.cli.files import read_files
+    from portwright.model import Change, InvalidState, State, check_change
+    from portwright.testing import SandboxError
+
+    from . import report
+    from .example import example
+    from .performance import perform
+    from .script import script_for
+
+    if files:
+        document = read_files(files)
+        if problems := check_change(State(), Change(document.objects)):
+            raise InvalidState(map(document.locate, problems))
+        script = script_for(document.objects)
+    else:
+        script = example()
+    try:
+        results = perform(script)
+    except SandboxError as error:
+        report.print_error(str(error))
+        raise typer.Exit(1) from None
+    (report.print_json if as_json else report.print_tables)(results)
+    if results.disagreements:
+        raise typer.Exit(1)

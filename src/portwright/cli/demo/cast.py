@@ -1,0 +1,84 @@
+"""Who takes part in the demo: a guest for each local port, and one helper for each network.
+
+A helper is a trusted port of the demo's own. It serves DHCP, and plays every address that no guest
+on its network has. No I/O.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from ipaddress import ip_address, ip_network
+from itertools import count
+
+from portwright.model import Change, Port, Rule, StateObject
+from portwright.policy import Directory, Filtering, PolicyError
+from portwright.testing.metadata import names_metadata
+
+MAX_GUESTS = 12
+_HELPER_ADDRESSES = ip_network("198.18.0.0/15")
+
+
+@dataclass(frozen=True)
+class Actor:
+    """A port that gets a guest, with the addresses that the guest can really use."""
+
+    port: Port
+    addresses: tuple[str, ...]
+    rules: tuple[Rule, ...] = ()
+    filters_replies: bool = False
+
+    def address(self, version: int) -> str | None:
+        return next((a for a in self.addresses if ip_address(a).version == version), None)
+
+
+class Cast:
+    def __init__(self, objects: Iterable[StateObject], host: str) -> None:
+        self.directory = Directory()
+        self.directory.apply(Change(tuple(objects)))
+        self.state = self.directory.state
+        local = [port for port in self.state.ports.values() if port.host_id in (None, host)]
+        self.elsewhere = len(self.state.ports) - len(local)
+        self.left_out = local[MAX_GUESTS:]
+        self._taken: set[tuple[str, str]] = set()
+        self.actors = {port.id: self._actor(port) for port in local[:MAX_GUESTS]}
+        networks = dict.fromkeys(actor.port.network_id for actor in self.actors.values())
+        self.helpers = dict(zip(networks, self._helpers(networks), strict=True))
+
+    def on_network(self, network: str) -> list[Actor]:
+        return [actor for actor in self.actors.values() if actor.port.network_id == network]
+
+    def is_free(self, network: str, address: str) -> bool:
+        """Whether a guest on this network could take the address."""
+        parsed = ip_address(address)
+        special = (
+            parsed.is_loopback or parsed.is_multicast or parsed.is_reserved or parsed.is_link_local
+        )
+        unusable = special or parsed.packed[0] == 0 or names_metadata(parsed.packed)
+        return not unusable and (network, str(parsed)) not in self._taken
+
+    def _actor(self, port: Port) -> Actor:
+        addresses = []
+        for fixed in port.fixed_ips:
+            if self.is_free(port.network_id, fixed.ip_address):
+                addresses.append(str(ip_address(fixed.ip_address)))
+                self._taken.add((port.network_id, addresses[-1]))
+        try:
+            policy = self.directory.policy(port)
+        except PolicyError:
+            return Actor(port, tuple(addresses))
+        groups = (self.state.security_groups[entry.group] for entry in policy.groups)
+        rules = tuple(rule for group in groups for rule in group.rules)
+        stateless = policy.filtering in (Filtering.STATELESS, Filtering.DENIES_ONLY)
+        return Actor(port, tuple(addresses), rules, stateless)
+
+    def _helpers(self, networks: Iterable[str]) -> Iterator[Actor]:
+        ports = self.state.ports
+        used = {port.mac_address for port in ports.values()}
+        used |= {p.mac_address or "" for port in ports.values() for p in port.allowed_address_pairs}
+        ids = (id_ for n in count(1) if (id_ := f"demo-helper-{n}") not in ports)
+        macs = (mac for n in count(1) if (mac := f"02:70:77:{n.to_bytes(3).hex(':')}") not in used)
+        for network in networks:
+            address = next(
+                a for a in map(str, _HELPER_ADDRESSES.hosts()) if self.is_free(network, a)
+            )
+            port = Port(next(ids), network, next(macs), device_owner="network:dhcp")
+            yield Actor(port, (address,))
