@@ -29,30 +29,37 @@ class Floor(Contender):
     def __init__(self, box: Sandbox) -> None:
         super().__init__(box)
         box.add_bridge()
-        self._connection: socket.socket | None = None
+        self._unconfirmed: list[socket.socket] = []
 
     def prepare(self, workload: Workload) -> Callable[[], object]:
-        connection = self._connection = socket.socket(socket.AF_UNIX)
+        connection = socket.socket(socket.AF_UNIX)
         connection.connect(str(self.box.rundir / f"{self.box.bridge}.mgmt"))
         connection.sendall(messages.HELLO)
         # Two bundles, so that DHCP need not wait for the rules.
         bundles = enumerate([[*_forwarding(workload)], [*_rules(workload)]], 1)
         ready = b"".join(messages.bundled(n, b, 1) + messages.commit_bundle(n) for n, b in bundles)
-        return lambda: connection.sendall(ready)
+
+        def submit() -> None:
+            connection.sendall(ready)
+            self._unconfirmed.append(connection)
+
+        return submit
 
     def wait(self) -> None:
-        if not self._connection:
+        while self._unconfirmed:
+            with self._unconfirmed.pop() as connection:
+                _confirm(connection)
+
+
+def _confirm(connection: socket.socket) -> None:
+    connection.sendall(messages.BARRIER)
+    framer = Framer()
+    while data := connection.recv(1 << 16):
+        kinds = {frame[1] for frame in framer.feed(data)}
+        if Kind.ERROR in kinds:
+            raise RuntimeError("the switch refused the floor's flows")
+        if Kind.BARRIER_REPLY in kinds:
             return
-        with self._connection as connection:
-            self._connection = None
-            connection.sendall(messages.BARRIER)
-            framer = Framer()
-            while data := connection.recv(1 << 16):
-                kinds = {frame[1] for frame in framer.feed(data)}
-                if Kind.ERROR in kinds:
-                    raise RuntimeError("the switch refused the floor's flows")
-                if Kind.BARRIER_REPLY in kinds:
-                    return
 
 
 def _forwarding(workload: Workload) -> Iterator[Message]:

@@ -74,14 +74,12 @@ class _Stage:
         for actor in heavy:
             self._boot(actor)
         connections = []
-        for deferred, attempts in enumerate(
-            (self._script.provider_attempts, self._script.deferred_attempts)
-        ):
-            for attempt in attempts:
-                connection = self._traffic.make(attempt, True, bool(deferred))
-                # On a very busy machine the loading may be over already.
-                if any(self._status(actor)["phase"] == "provider" for actor in heavy):
-                    connections.append(connection)
+        deferred = self._script.deferred_attempts
+        for attempt in (*self._script.provider_attempts, *deferred):
+            seen = self._traffic.make(attempt, while_loading=True, deferred=attempt in deferred)
+            # On a very busy machine the loading may be over already.
+            if not seen.agrees or any(self._status(a)["phase"] == "provider" for a in heavy):
+                connections.append(seen)
         self._agent.wait()
         return connections
 
