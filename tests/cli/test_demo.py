@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from portwright.cli.demo.report import print_tables
+from portwright.cli.demo.results import Results
 from portwright.cli.demo.script import MAX_ATTEMPTS, script_for
+from portwright.cli.demo.traffic import Traffic
 from portwright.model import read_documents
+from portwright.testing import wait_until
 
 
 def demo(*arguments):
@@ -56,8 +60,8 @@ def state(ports, rules=(), **group):
     return {"networks": [{"id": "net"}], "security_groups": groups, "ports": ports}
 
 
-def attempts_for(content):
-    return script_for(read_documents([("state", json.dumps(content).encode())]).objects).attempts
+def script_of(content):
+    return script_for(read_documents([("state", json.dumps(content).encode())]).objects)
 
 
 @pytest.fixture
@@ -137,6 +141,28 @@ def test_odd_ids_are_printed_as_text(write):
     assert "All 2 attempts went as explained." in result.stdout
 
 
+def test_a_packet_that_defies_its_explanation_is_reported(sandbox, agent, capsys):
+    closed = state([port(1, "192.0.2.1")])
+    agent.apply(closed)
+    script = script_of(closed)
+    (attempt,) = script.attempts
+    # The guests meet on a bridge that the agent does not filter.
+    sandbox.add_bridge("br-open")
+    sandbox.ofctl("add-flow", "br-open", "actions=normal")
+    guests = {
+        end.port: sandbox.add_guest(None, f"02:00:00:00:00:0{number}", [end.address], plug=False)
+        for number, end in enumerate((attempt.sender, attempt.receiver))
+    }
+    for guest in guests.values():
+        sandbox.vsctl("add-port", "br-open", guest.name)
+    traffic = Traffic(script.cast, agent, guests)
+    traffic.prepare(attempt)
+    seen = wait_until(lambda: (c := traffic.make(attempt)).passed and c, "the attempt to pass")
+    assert (seen.verdict, seen.agrees) == ("deny", False)
+    print_tables(Results(sandbox.datapath, None, [], [seen], []))
+    assert "1 of 1 attempts went against their explanation" in capsys.readouterr().out
+
+
 def test_a_state_without_local_ports_says_so(write):
     result = demo(write(state([])))
     assert result.returncode == 0
@@ -152,11 +178,11 @@ def test_a_dangling_reference_is_refused_with_its_place(write):
 def test_no_attempt_is_planned_for_an_address_that_no_guest_may_have():
     prefixes = ["169.254.169.254", "fe80::a9fe:a9fe", "fd00:ec2::254", "127.0.0.0/8", "224.0.0.0/4"]
     rules = [rule("egress", "tcp", 80, remote_ip_prefix=p) for p in ["198.51.100.9", *prefixes]]
-    attempts = attempts_for(state([port(1, "192.0.2.1", "2001:db8::1")], rules))
+    attempts = script_of(state([port(1, "192.0.2.1", "2001:db8::1")], rules)).attempts
     assert [a.receiver.address for a in attempts if a.port == 80] == ["198.51.100.9"]
 
 
 def test_a_large_state_gets_a_bounded_script():
     ports = [port(number, f"192.0.2.{number}") for number in range(1, 200)]
     rules = [rule("ingress", "tcp", number) for number in range(1, 500)]
-    assert len(attempts_for(state(ports, rules))) == MAX_ATTEMPTS
+    assert len(script_of(state(ports, rules)).attempts) == MAX_ATTEMPTS

@@ -44,6 +44,10 @@ class Traffic:
         timeout = _PASS_TIMEOUT if allowed and not deferred else _DROP_TIMEOUT
         passed = self._passes(attempt, source_port, timeout)
         held = deferred and allowed and not passed
+        if held:
+            reason = "its rule is still in the deferred queue"
+        elif while_loading and allowed and not deferred:
+            reason = f"provider phase: {reason}"
         sender, receiver = attempt.sender, attempt.receiver
         return Connection(
             sender=sender.port if sender.port in self._cast.actors else None,
@@ -55,7 +59,7 @@ class Traffic:
             while_loading=while_loading,
             passed=passed,
             verdict="allow" if allowed else "deny",
-            reason="its rule is still in the deferred queue" if held else reason,
+            reason=reason,
             agrees=held or passed == allowed,
         )
 
