@@ -1,0 +1,66 @@
+"""What rules and ports mean: clauses, tiers, provider rules and a packet's verdict. No I/O."""
+
+from .clauses import (
+    ICMP,
+    IPV6_FRAGMENT,
+    PORTED,
+    SCTP,
+    TCP,
+    UDP,
+    Clause,
+    Member,
+    Remote,
+    RuleSet,
+    clause_of,
+    intersection,
+    limitation,
+    port_masks,
+)
+from .directory import Address, Directory
+from .groups import MAX_LOOKUPS, GroupOutline, rule_name
+from .packets import Packet, parse_frame
+from .ports import Filtering, PolicyError, PortPolicy, Ranked, Source
+from .prefixes import Prefix, format_mac, parse_mac, parse_prefix
+from .provider import DEFAULT_SERVICES, ProviderChoice, ProviderChooser, ProviderRule, Service
+from .verdicts import Verdict, decide, describe_rule
+
+__all__ = [
+    "DEFAULT_SERVICES",
+    "ICMP",
+    "IPV6_FRAGMENT",
+    "MAX_LOOKUPS",
+    "PORTED",
+    "SCTP",
+    "TCP",
+    "UDP",
+    "Address",
+    "Clause",
+    "Directory",
+    "Filtering",
+    "GroupOutline",
+    "Member",
+    "Packet",
+    "PolicyError",
+    "PortPolicy",
+    "Prefix",
+    "ProviderChoice",
+    "ProviderChooser",
+    "ProviderRule",
+    "Ranked",
+    "Remote",
+    "RuleSet",
+    "Service",
+    "Source",
+    "Verdict",
+    "clause_of",
+    "decide",
+    "describe_rule",
+    "format_mac",
+    "intersection",
+    "limitation",
+    "parse_frame",
+    "parse_mac",
+    "parse_prefix",
+    "port_masks",
+    "rule_name",
+]

@@ -1,0 +1,107 @@
+"""The desired state with the indexes that policy questions need."""
+
+from collections import Counter
+
+from portwright.model import AddressGroup, Change, Key, Port, SecurityGroup, State, key_of
+
+from .clauses import Remote
+from .groups import GroupOutline, outline_of
+from .ports import PortPolicy, member_addresses, policy_of
+from .prefixes import Prefix, parse_prefix
+
+Address = tuple[Prefix, int | None]
+
+
+class Directory:
+    """Answers who is in a remote and what a port's policy is, at a cost that follows changes."""
+
+    def __init__(self) -> None:
+        self.state = State()
+        self.mandatory: dict[str, SecurityGroup] = {}
+        self._members: dict[Remote, Counter[Address]] = {}
+        self._outlines: dict[str, tuple[GroupOutline, tuple[str, ...]]] = {}
+
+    def apply(self, change: Change) -> dict[Remote, dict[Address, bool]]:
+        """Applies the change. Returns the addresses that joined (`True`) or left each remote."""
+        put = set(map(key_of, change.put))
+        keys = put.union(change.remove)
+        # A group that comes or goes takes all its members along, whoever lists it.
+        flipping = [
+            Remote("security_groups", id_)
+            for kind, id_ in keys
+            if kind == "security_groups"
+            and ((kind, id_) in put) != (id_ in self.state.security_groups)
+        ]
+        before = {remote: self.members(remote) for remote in flipping}
+        shift: Counter[tuple[Remote, Address]] = Counter()
+        for key in keys:
+            shift.subtract(self._contribution(key))
+        self.state.apply(change)
+        for key in keys:
+            shift.update(self._contribution(key))
+            if key[0] == "security_groups":
+                self._index_group(key[1])
+        moved = self._move(shift)
+        for remote, old in before.items():
+            moved[remote] = dict.fromkeys(old, False) | dict.fromkeys(self.members(remote), True)
+        return moved
+
+    def members(self, remote: Remote) -> list[Address]:
+        """A remote that does not exist has no members, even while ports still list it."""
+        return list(self._members.get(remote, ())) if self.state.get(remote) else []
+
+    def policy(self, port: Port) -> PortPolicy:
+        return policy_of(port, self.state, self.mandatory.values())
+
+    def outline(self, group: str) -> GroupOutline:
+        return self._examined(group)[0]
+
+    def warnings(self, group: str) -> tuple[str, ...]:
+        """The group's rules that fail closed, and the remotes that it names in vain."""
+        outline, warnings = self._examined(group)
+        for remote in dict.fromkeys(s.remote for s in outline.rule_sets if s.remote):
+            target = self.state.get(remote)
+            if target is None:
+                warnings += (f"group {group} names {remote.id}, which does not exist",)
+            elif isinstance(target, AddressGroup) and target.fault is not None:
+                warnings += (f"address group {remote.id} is incomplete: {target.fault}",)
+        return warnings
+
+    def _move(self, shift: Counter[tuple[Remote, Address]]) -> dict[Remote, dict[Address, bool]]:
+        moved: dict[Remote, dict[Address, bool]] = {}
+        for (remote, address), count in shift.items():
+            members = self._members.setdefault(remote, Counter())
+            was = members.pop(address, 0)
+            if was + count:
+                members[address] = was + count
+            exists = remote.kind == "address_groups" or remote.id in self.state.security_groups
+            if exists and bool(was) != bool(was + count):
+                moved.setdefault(remote, {})[address] = not was
+            if not members:
+                del self._members[remote]
+        return moved
+
+    def _examined(self, group: str) -> tuple[GroupOutline, tuple[str, ...]]:
+        if group not in self._outlines:
+            self._outlines[group] = outline_of(self.state.security_groups[group])
+        return self._outlines[group]
+
+    def _index_group(self, id_: str) -> None:
+        self._outlines.pop(id_, None)
+        group = self.state.security_groups.get(id_)
+        if group is not None and group.apply_to is not None:
+            self.mandatory[id_] = group
+        else:
+            self.mandatory.pop(id_, None)
+
+    def _contribution(self, key: Key) -> list[tuple[Remote, Address]]:
+        """The memberships that exist because of this object."""
+        value = self.state.get(key)
+        if isinstance(value, AddressGroup):
+            remote = Remote("address_groups", value.id)
+            return [(remote, (parse_prefix(text), None)) for text in value.addresses]
+        if isinstance(value, Port):
+            addresses = member_addresses(value)
+            groups = value.security_groups
+            return [(Remote("security_groups", g), a) for g in groups for a in addresses]
+        return []
