@@ -1,0 +1,218 @@
+"""Asks the functions for each unit's flows, and keeps what they answered.
+
+A unit is one thing that has flows of its own: a port, a rule, a member. One function's share of a
+unit goes in whole or not at all.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from portwright.model import Network
+from portwright.policy import Clause, GroupOutline, Member
+
+from .allotments import Allotments, Holding
+from .declarations import Flow
+from .errors import FlowError
+from .flowset import FlowSet
+from .function import Function
+from .layout import Layout
+from .linker import Linker
+from .quarantine import HOST, Failure, Quarantine, Scope
+from .stages import Attachment, Chain, Deflector, Stage
+from .subjects import BoundPort
+from .text import describe_match
+
+# Stops a function that never stops yielding.
+MAX_FLOWS_PER_CALL = 100_000
+
+
+class Host(Struct, frozen=True):
+    """The subject of the flows that depend on no state."""
+
+
+class Flood(Struct, frozen=True):
+    network: str
+    chunks: tuple[int, ...]
+
+
+Subject = Host | Network | Flood | BoundPort | Attachment | GroupOutline | Clause | Member
+_Hook = Callable[[Any], Iterable[Flow]]
+
+_SCOPES: dict[type, Callable[[Any], Scope]] = {
+    Host: lambda _: HOST,
+    Network: lambda network: Scope("network", network.id),
+    Flood: lambda flood: Scope("network", flood.network),
+    BoundPort: lambda port: Scope("port", port.id),
+    Attachment: lambda attachment: Scope("port", attachment.port.id),
+    GroupOutline: lambda group: Scope("group", group.id),
+    Clause: lambda clause: Scope("group", clause.rule_set.group),
+    Member: lambda member: Scope("remote", member.remote.id),
+}
+
+
+class _Unit(Struct, gc=False):
+    subject: Subject
+    keys: tuple[bytes, ...]
+    claims: tuple[Holding, ...]
+
+
+class NamedFlow(NamedTuple):
+    key: bytes
+    flow: Flow
+    function: str
+    scope: Scope
+
+
+class Compiler:
+    def __init__(self, layout: Layout, allotments: Allotments) -> None:
+        self.flows = FlowSet()
+        self.linker = Linker(layout, allotments)
+        self.quarantine = Quarantine(layout.functions)
+        self._layout = layout
+        self._allotments = allotments
+        self._hooks = _hooks(layout)
+        self._units: dict[Hashable, _Unit] = {}
+        self._repeats: Counter[Hashable] = Counter()
+
+    def subject(self, name: Hashable) -> Subject | None:
+        unit = self._units.get(name)
+        return unit.subject if unit else None
+
+    def add(self, name: Hashable, subject: Subject) -> None:
+        """Equal rules and members are their own name, and are counted."""
+        if name in self._units:
+            self._repeats[name] += 1
+        else:
+            self._units[name] = self._compile(name, subject)
+
+    def remove(self, name: Hashable) -> None:
+        if name in self._repeats:
+            self._repeats[name] -= 1
+            if not self._repeats[name]:
+                del self._repeats[name]
+        elif (unit := self._units.pop(name, None)) is not None:
+            self._withdraw(unit.keys, unit.claims)
+            if self.quarantine:
+                self.quarantine.clear(scope_of(unit.subject), name)
+
+    def blame(self, refused: dict[bytes | Holding, str]) -> bool:
+        """Quarantines whoever asked for these flows, meters or groups, which OVS refused."""
+        found = False
+        for name, unit in list(self._units.items()):
+            culprits = [part for part in (*unit.keys, *unit.claims) if part in refused]
+            for part in culprits:
+                function, what = self._author(unit, part)
+                cause = f"Open vSwitch refused {what}: {refused[part]}"
+                self._fail(name, unit.subject, function, cause)
+            if culprits:
+                self._withdraw(unit.keys, unit.claims)
+                self._units[name] = self._compile(name, unit.subject)
+                found = True
+        return found
+
+    def named_flows(self, wanted: Callable[[Subject], bool]) -> Iterator[NamedFlow]:
+        """Asks the functions again, since symbolic flows are too many to keep."""
+        for name, unit in list(self._units.items()):
+            if wanted(unit.subject) and self._units.get(name) is unit:
+                yield from self._named(unit)
+
+    def _named(self, unit: _Unit) -> list[NamedFlow]:
+        scope, keys, found = scope_of(unit.subject), set(unit.keys), []
+        tables = {self._layout.tables[key[0]].owner for key in keys}
+        for function, hook in self._hooks[type(unit.subject)]:
+            if function.name not in tables and not isinstance(function, Chain):
+                continue
+            claims: list[Holding] = []
+            try:
+                for flow in hook(unit.subject):
+                    key = self.linker.link(function, flow, tuple(scope), claims)[0]
+                    if key in keys:
+                        found.append(NamedFlow(key, flow, function.name, scope))
+            except Exception:
+                pass  # Its failure is on record; whatever is not named here shows as numbers.
+            self._withdraw((), claims)
+        return found
+
+    def _author(self, unit: _Unit, part: bytes | Holding) -> tuple[str, str]:
+        if isinstance(part, Holding):
+            assert isinstance(part.name, tuple)
+            return part.name[0], f"a {part.pool.name}"
+        for named in self._named(unit):
+            if named.key == part:
+                flow = named.flow
+                return named.function, f"its flow in {flow.table} ({describe_match(flow.match)})"
+        return self._layout.tables[part[0]].owner, "one of its flows"
+
+    def _compile(self, name: Hashable, subject: Subject) -> _Unit:
+        keys: list[bytes] = []
+        claims: list[Holding] = []
+        scope = scope_of(subject)
+        owner, link, add = tuple(scope), self.linker.link, self.flows.add
+        for function, hook in self._hooks[type(subject)]:
+            if self.quarantine and self.quarantine.holds(function.name, scope, name):
+                continue
+            first_key, first_claim, flow = len(keys), len(claims), None
+            try:
+                for flow in hook(subject):
+                    if type(flow) is not Flow:
+                        raise FlowError(f"it yielded {flow!r}, which is not a flow")
+                    key, instructions = link(function, flow, owner, claims)
+                    add(key, instructions)
+                    keys.append(key)
+                    if len(keys) - first_key > MAX_FLOWS_PER_CALL:
+                        raise FlowError(f"it yielded more than {MAX_FLOWS_PER_CALL} flows")
+            except Exception as error:
+                self._withdraw(keys[first_key:], claims[first_claim:])
+                del keys[first_key:], claims[first_claim:]
+                self._fail(name, subject, function.name, cause_of(error, flow))
+        return _Unit(subject, tuple(keys), tuple(claims))
+
+    def _fail(self, name: Hashable, subject: Subject, function: str, cause: str) -> None:
+        if isinstance(subject, Attachment):
+            # Closing the port withdraws its attachment, and that must not clear the failure.
+            name = "port", subject.port.id
+        self.quarantine.add(name, Failure(function, scope_of(subject), cause))
+
+    def _withdraw(self, keys: Sequence[bytes], claims: Sequence[Holding]) -> None:
+        for key in keys:
+            self.flows.remove(key)
+        for holding in claims:
+            self._allotments.release(holding)
+
+
+def scope_of(subject: Subject) -> Scope:
+    return _SCOPES[type(subject)](subject)
+
+
+def cause_of(error: Exception, flow: object = None) -> str:
+    if not isinstance(error, FlowError):
+        return f"{type(error).__name__}: {error}"
+    return f"in {flow.table}, {error}" if isinstance(flow, Flow) else str(error)
+
+
+def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
+    """Who has flows for each kind of subject."""
+    functions = [*layout.functions.values(), Chain(layout)]
+
+    def overriding(method: str) -> list[tuple[Function, _Hook]]:
+        inherited = getattr(Stage, method)
+        own = (f for f in functions if getattr(type(f), method, inherited) is not inherited)
+        return [(function, getattr(function, method)) for function in own]
+
+    def without_subject(hook: Any) -> _Hook:
+        return lambda _: hook()
+
+    deflector = next(function for function in functions if isinstance(function, Deflector))
+    return {
+        Host: [(function, without_subject(hook)) for function, hook in overriding("flows")],
+        Network: overriding("network_flows"),
+        Flood: [(deflector, lambda flood: deflector.flood_flows(flood.network, flood.chunks))],
+        BoundPort: overriding("port_flows"),
+        Attachment: [pair for pair in overriding("attachment_flows") if isinstance(pair[0], Stage)],
+        GroupOutline: overriding("group_flows"),
+        Clause: overriding("clause_flows"),
+        Member: overriding("member_flows"),
+    }

@@ -1,0 +1,130 @@
+"""What a function declares as class attributes: its tables and its register fields.
+
+A declaration is a name. The manager gives it a number or a place, which no function ever sees.
+"""
+
+import copy
+from collections.abc import Hashable, Sequence
+from enum import Enum, IntEnum
+from typing import Self, TypeAlias
+
+from msgspec import Struct
+
+from portwright.openflow.fields import Field
+
+
+class Slot(IntEnum):
+    """Where a function stands in its direction.
+
+    `FORWARDING` follows egress only. Its functions choose where a packet goes, so they must see
+    what every other egress function has made of it.
+    """
+
+    PREFILTER = 1
+    FILTER = 2
+    POSTFILTER = 3
+    FORWARDING = 4
+
+
+class Exit(Enum):
+    """The plain ways for a packet to leave a table."""
+
+    NEXT = "next"  # The function's next table; after its last, the next function.
+    DONE = "done"  # The next function.
+    DROP = "drop"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+NEXT, DONE, DROP = Exit.NEXT, Exit.DONE, Exit.DROP
+
+
+class Declaration:
+    owner = ""
+    name = ""
+    public = False
+
+    def bound(self, owner: str, name: str) -> Self:
+        """A copy that belongs to one function, so that subclasses share no table or field."""
+        own = copy.copy(self)
+        own.owner, own.name = owner, name
+        return own
+
+    def __str__(self) -> str:
+        return f"{self.owner}.{self.name}"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self}>"
+
+
+class Register(Declaration):
+    """Bits that travel with a packet. They are 0 when it enters the owner's direction.
+
+    Only the owner writes them. If they are `public`, functions that need the owner may read them.
+    """
+
+    def __init__(self, bits: int = 1, *, public: bool = False) -> None:
+        if not 1 <= bits <= 64:
+            raise ValueError(f"a register field has 1 to 64 bits, not {bits}")
+        self.bits = bits
+        self.public = public
+
+    def eq(self, value: Hashable) -> "Term":
+        return self, value, 0
+
+
+class Label(Register):
+    """A register that holds a name: any hashable value with a stable `repr`, or `None`.
+
+    The manager numbers each name for as long as some flow uses it.
+    """
+
+    def __init__(self, bits: int = 20, *, public: bool = False, pool: str | None = None) -> None:
+        super().__init__(bits, public=public)
+        self._pool = pool
+
+    @property
+    def pool(self) -> str:
+        """Labels of one pool give a name the same number, so one can be copied to another."""
+        return self._pool or f"{self}:{self.bits}"
+
+
+Term: TypeAlias = tuple[Field | Register, Hashable, int]
+
+
+class Flow(Struct, frozen=True):
+    table: "AnyTable"
+    priority: int
+    match: Sequence[Term]
+    actions: tuple[object, ...]
+
+
+class AnyTable(Declaration):
+    def flow(self, match: Sequence[Term], *actions: object, priority: int = 100) -> Flow:
+        """A flow in this table. Of those that match a packet, the highest `priority` runs."""
+        return Flow(self, priority, match, actions)
+
+
+class Table(AnyTable):
+    """A table that packets pass through. They enter a function at the first that it declares."""
+
+    def __init__(self, *, miss: Exit) -> None:
+        if not isinstance(miss, Exit):
+            raise TypeError(f"a table's miss is NEXT, DONE or DROP, not {miss!r}")
+        self.miss = miss
+
+
+class Lookup(AnyTable):
+    """A table to `Call`. Its flows run their actions and return; a miss just returns."""
+
+    def __init__(self, *, public: bool = False) -> None:
+        self.public = public
+
+
+class Learned(Lookup):
+    """A lookup that `Learn` actions fill from traffic."""
+
+
+class Drops(AnyTable):
+    """Sees each packet that a function of this direction drops. It cannot save the packet."""

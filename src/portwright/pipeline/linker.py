@@ -1,0 +1,253 @@
+"""Turns a function's symbolic flow into the bytes that the switch gets."""
+
+from collections.abc import Hashable, Sequence
+from hashlib import blake2b
+from typing import Any, Literal
+
+from portwright import openflow
+from portwright.openflow import Bits, GroupSpec, MeterSpec
+from portwright.openflow import actions as wire
+from portwright.openflow.fields import CT_MARK, Field
+
+from .actions import (
+    Call,
+    Commit,
+    Copy,
+    Fan,
+    Fork,
+    Goto,
+    Learn,
+    Limit,
+    Move,
+    Place,
+    Pop,
+    Push,
+    Redirect,
+    SendToAgent,
+    Set,
+    Spread,
+    Track,
+    View,
+)
+from .allotments import Allotments, Holding, Pool
+from .checks import check_actions, check_read
+from .declarations import DROP, AnyTable, Exit, Flow, Label, Learned, Register
+from .errors import FlowError
+from .function import Function
+from .layout import COOKIE_PREFIX, Layout
+from .metadata import DESTINATION, DROPPED_IN, PORT, PORT_POOL, READDRESS
+from .stages import DISCARD, Deflector, Stage
+
+# A port's number is its conntrack zone. Neutron's own drivers count theirs up from 1 and 4097.
+_PORT_NUMBERS = range(0x8000, 0x10000)
+_CACHE_SIZE = 4096
+
+
+class Linker:
+    """`owner` names what a flow is for. Every number that the flow uses joins `claims`."""
+
+    def __init__(self, layout: Layout, allotments: Allotments) -> None:
+        self._layout = layout
+        self._allotments = allotments
+        self.ports = allotments.pool(PORT_POOL, _PORT_NUMBERS)
+        self.meters = allotments.pool("meter", range(1, 0x10000))
+        self.groups = allotments.pool("group", range(1, 0x1000000))
+        self._places: dict[tuple[str, object], tuple[Field, int, int, Pool | None]] = {}
+        # Only lists of actions that claim nothing are kept; a large group's rules share a few.
+        self._instructions: dict[tuple[AnyTable, tuple[object, ...]], bytes] = {}
+
+    def link(
+        self, function: Function, flow: Flow, owner: Hashable, claims: list[Holding]
+    ) -> tuple[bytes, bytes]:
+        """The flow's key and instructions."""
+        table, name = flow.table, function.name
+        if table.owner != name or not 0 < flow.priority <= 0xFFFF or type(table) is Learned:
+            self._check_placement(function, flow)
+        terms: list[Any] = []
+        for term in flow.match:
+            place = self._places.get((name, term[0])) or self._locate(function, term[0])
+            terms.append(term if place[0] is term[0] else self._in_register(place, term, claims))
+        match = openflow.encode_match(terms)
+        key = openflow.flow_key(self._layout.numbers[table], flow.priority, match)
+        instructions = self._instructions.get((table, flow.actions))
+        if instructions is None:
+            if not isinstance(function, Stage):
+                check_actions(function, table, flow.actions)
+            held = len(claims)
+            linked = _Translation(self, function, table, owner, claims).actions(flow.actions)
+            instructions = openflow.encode_instructions(linked)
+            if len(claims) == held and not any(isinstance(a, Learn) for a in flow.actions):
+                if len(self._instructions) >= _CACHE_SIZE:
+                    self._instructions.clear()
+                self._instructions[table, flow.actions] = instructions
+        return key, instructions
+
+    def claim(self, pool: Pool, name: Hashable, claims: list[Holding], body: bytes = b"") -> int:
+        holding = self._allotments.claim(pool, name)
+        holding.body = body
+        claims.append(holding)
+        return holding.number
+
+    def register_term(
+        self, register: Register, value: Hashable, claims: list[Holding]
+    ) -> tuple[Field, int, int]:
+        return self._in_register(self._placed(register), (register, value, 0), claims)
+
+    def _check_placement(self, function: Function, flow: Flow) -> None:
+        table = flow.table
+        if isinstance(function, Stage):
+            return
+        if table.owner != function.name:
+            raise FlowError(f"it may not put a flow into {table}, a table of {table.owner}")
+        if isinstance(table, Learned):
+            raise FlowError(f"{table} is filled by Learn actions only")
+        raise FlowError(f"a priority is 1 to 65535, not {flow.priority}")
+
+    def _locate(self, function: Function, place: Place) -> tuple[Field, int, int, Pool | None]:
+        if not isinstance(function, Stage):
+            check_read(function, place)
+        found = self._placed(place) if isinstance(place, Register) else (place, 0, 0, None)
+        self._places[function.name, place] = found
+        return found
+
+    def _placed(self, register: Register) -> tuple[Field, int, int, Pool | None]:
+        """The OVS register, the shift and the largest value, and the pool of a label."""
+        bits = self._layout.bits[register]
+        pool = None
+        if isinstance(register, Label):
+            pool = self._allotments.pool(register.pool, range(1, 1 << min(register.bits, 32)))
+        return bits.field, bits.offset, (1 << bits.width) - 1, pool
+
+    def _in_register(
+        self, place: tuple[Field, int, int, Pool | None], term: Any, claims: list[Holding]
+    ) -> tuple[Field, int, int]:
+        field, shift, largest, pool = place
+        value = term[1]
+        if value is None:
+            value = 0
+        elif pool is not None:
+            holding = self._allotments.claim(pool, value)
+            claims.append(holding)
+            value = holding.number
+        if not isinstance(value, int) or not 0 <= value <= largest:
+            raise FlowError(f"{term[1]!r} does not fit the {term[0].bits} bits of {term[0]}")
+        return field, value << shift, largest << shift
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
+
+
+class _Translation:
+    """The actions of one flow."""
+
+    def __init__(
+        self,
+        linker: Linker,
+        function: Function,
+        table: AnyTable,
+        owner: Hashable,
+        claims: list[Holding],
+    ) -> None:
+        self._linker = linker
+        self._layout = linker.layout
+        self._function = function
+        self._table = table
+        self._owner = owner
+        self._claims = claims
+
+    def actions(self, actions: Sequence[object]) -> tuple[Any, ...]:
+        linked: list[Any] = []
+        for index, action in enumerate(actions):
+            if isinstance(action, Limit):
+                # A meter's drop would end the whole packet, and with it the rest of a flood.
+                meter = self._meter(MeterSpec(action.rate, action.burst, action.packets), "")
+                rest = self.actions(actions[index + 1 :])
+                return *linked, wire.Clone((wire.Meter(meter), *rest))
+            linked += self._action(action)
+        return tuple(linked)
+
+    def _action(self, action: object) -> Sequence[Any]:
+        numbers = self._layout.numbers
+        match action:
+            case Set(Register() as register, value):
+                return [wire.SetField(*self._linker.register_term(register, value, self._claims))]
+            case Set(Field() as field, int(value)):
+                return [wire.SetField(field, field.eq(value)[1])]
+            case Set(place, value):
+                raise FlowError(f"{place.name} takes a number, not {value!r}")
+            case Exit() if action is DROP:
+                discard = DISCARD[self._layout.functions[self._table.owner].direction]
+                mark = self._action(Set(DROPPED_IN, numbers[self._table]))
+                return [*mark, wire.Resubmit(numbers[discard])]
+            case Exit():
+                return [wire.Resubmit(numbers[self._layout.following(self._table, action)])]
+            case Goto(table):
+                return [wire.Resubmit(numbers[table])]
+            case Call(table, view):
+                return [wire.Resubmit(numbers[table], ct=view is View.ORIGINAL)]
+            case Move(source, target):
+                return [wire.Move(self._bits(source), self._bits(target))]
+            case Push(place):
+                return [wire.Push(self._bits(place))]
+            case Pop(place):
+                return [wire.Pop(self._bits(place))]
+            case Track(table):
+                return [wire.Conntrack(self._bits(PORT), table=numbers[table])]
+            case Commit(mark):
+                marking = (wire.SetField(CT_MARK, mark, mark),) if mark else ()
+                return [wire.Conntrack(self._bits(PORT), commit=True, actions=marking)]
+            case Redirect(port_id, readdress):
+                return self._retag(port_id, readdress, Goto(Deflector.redirects))
+            case Copy(port_id, readdress):
+                return [wire.Clone(self._retag(port_id, readdress, Goto(Deflector.copies)))]
+            case Fork(actions):
+                return [wire.Clone(self.actions(actions))]
+            case Spread(branches):
+                return [self._group("select", branches)]
+            case Fan(branches):
+                return [self._group("all", branches)]
+            case Learn():
+                return [self._learn(action)]
+            case SendToAgent(topic, rate, burst):
+                meter = self._meter(MeterSpec(rate, burst, True), f"agent:{topic}")
+                return [wire.Controller(f"{self._function.name}:{topic}".encode(), meter=meter)]
+        return [action]  # Only a stage gets this far with an action of the switch's own.
+
+    def _bits(self, place: Place) -> Bits:
+        if isinstance(place, Register):
+            return self._layout.bits[place]
+        return Bits(place, 0, place.bits)
+
+    def _retag(self, port_id: str, readdress: bool, jump: Goto) -> tuple[Any, ...]:
+        return self.actions((Set(DESTINATION, port_id), Set(READDRESS, int(readdress)), jump))
+
+    def _meter(self, spec: MeterSpec, purpose: str) -> int:
+        body = spec.encode()
+        name = self._function.name, self._owner, purpose, body.hex()
+        return self._linker.claim(self._linker.meters, name, self._claims, body)
+
+    def _group(
+        self, kind: Literal["all", "select"], branches: Sequence[Sequence[object]]
+    ) -> wire.Group:
+        body = GroupSpec(kind, tuple(map(self.actions, branches))).encode()
+        name = self._function.name, blake2b(body, digest_size=12).hexdigest()
+        return wire.Group(self._linker.claim(self._linker.groups, name, self._claims, body))
+
+    def _learn(self, learn: Learn) -> wire.Learn:
+        def source(value: Place | int) -> Bits | int:
+            return value if isinstance(value, int) else self._bits(value)
+
+        # OVS counts learned flows, and deletes them with their teacher, by cookie.
+        teacher = blake2b(repr((self._function.name, self._owner)).encode(), digest_size=6)
+        return wire.Learn(
+            table=self._layout.numbers[learn.table],
+            priority=100,
+            cookie=COOKIE_PREFIX | int.from_bytes(teacher.digest()),
+            specs=(
+                *(wire.LearnMatch(self._bits(p), source(s)) for p, s in learn.match),
+                *(wire.LearnLoad(self._bits(p), source(s)) for p, s in learn.load),
+            ),
+            hard_timeout=learn.seconds,
+            limit=learn.limit,
+        )

@@ -1,0 +1,196 @@
+"""The fixed stages, which alone know OpenFlow port numbers, and the links between functions.
+
+    tagging -> egress functions -> output -> deflector -> ingress functions -> input
+
+A port with no flows here is closed: nothing that it sends is tagged, and nothing is given to it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from msgspec import Struct
+
+from portwright.openflow import actions as wire
+from portwright.openflow.fields import ETH_DST, IN_PORT, PORT_CONTROLLER
+
+from .actions import Fan, Fork, Goto, Set, Spread
+from .declarations import DONE, DROP, AnyTable, Drops, Flow, Lookup, Register, Table, Term
+from .function import EGRESS, INGRESS, Function
+from .layout import Layout
+from .matches import on_port
+from .metadata import (
+    COPIED,
+    DESTINATION,
+    NETWORK,
+    PORT,
+    READDRESS,
+    REDIRECTED,
+    SOURCE,
+)
+from .subjects import BoundPort
+
+# A flood reaches this many ports on one budget of 4,096 table lookups; see `MAX_LOOKUPS`.
+CHUNK = 8
+
+
+class Attachment(Struct, frozen=True):
+    """`seat` is the port's place in its network's flood. It skips the `bypassed` functions."""
+
+    port: BoundPort
+    ofport: int
+    seat: int
+    bypassed: frozenset[str]
+
+
+class Stage(Function):
+    def attachment_flows(self, attachment: Attachment) -> Iterable[Flow]:
+        return ()
+
+
+class Tagging(Stage):
+    """Tells which port and network a packet comes from."""
+
+    name = "tagging"
+    direction = EGRESS
+    ports = Table(miss=DROP)
+
+    def flows(self) -> Iterator[Flow]:
+        # The agent's answers, and traces of ingress, come with their destination set.
+        yield self.ports.flow([IN_PORT.eq(PORT_CONTROLLER)], Goto(Deflector.retag))
+
+    def attachment_flows(self, attachment: Attachment) -> Iterator[Flow]:
+        port = attachment.port
+        yield self.ports.flow(
+            [IN_PORT.eq(attachment.ofport)],
+            wire.CtClear(),
+            Set(PORT, port.id),
+            Set(SOURCE, port.id),
+            Set(NETWORK, port.network.id),
+            DONE,
+        )
+
+
+class Output(Stage):
+    """Sends a packet where forwarding has addressed it."""
+
+    name = "output"
+    direction = EGRESS
+    route = Table(miss=DONE)
+    discard = Lookup()
+
+    def flows(self) -> Iterator[Flow]:
+        yield self.route.flow([DESTINATION.eq(None)], Goto(Deflector.flood))
+
+
+class Deflector(Stage):
+    """Hands a packet to the ingress functions of one local port, or of each on its network."""
+
+    name = "deflector"
+    direction = INGRESS
+    local = Table(miss=DROP)
+    redirects = Table(miss=DROP)
+    copies = Table(miss=DROP)
+    retag = Table(miss=DROP)
+    flood = Table(miss=DROP)
+    chunks = Table(miss=DROP)
+    seats = Table(miss=DROP)
+    chunk = Register(13)
+    seat = Register(3)
+
+    def flows(self) -> Iterator[Flow]:
+        original = [COPIED.eq(0)]
+        yield self.copies.flow(original, Set(COPIED, 1), Goto(self.retag))
+        yield self.redirects.flow(
+            [*original, REDIRECTED.eq(0)], Set(REDIRECTED, 1), Goto(self.retag)
+        )
+        yield self.chunks.flow(
+            [], *(Fork((Set(self.seat, seat), Goto(self.seats))) for seat in range(CHUNK))
+        )
+
+    def attachment_flows(self, attachment: Attachment) -> Iterator[Flow]:
+        port = attachment.port
+        network, addressed = NETWORK.eq(port.network.id), DESTINATION.eq(port.id)
+        receive = Set(PORT, port.id), DONE
+        yield self.local.flow([network, addressed], *receive)
+
+        # OVS never outputs to the port that a packet came from, but a redirect may ask for it.
+        retag = wire.CLEAR_IN_PORT, Set(NETWORK, port.network.id), *receive
+        yield self.retag.flow([addressed, READDRESS.eq(0)], *retag)
+        yield self.retag.flow([addressed, READDRESS.eq(1)], Set(ETH_DST, port.policy.mac), *retag)
+
+        chunk, seat = divmod(attachment.seat, CHUNK)
+        seated = [network, self.chunk.eq(chunk), self.seat.eq(seat)]
+        yield self.seats.flow(seated, *receive)
+        yield self.seats.flow([*seated, SOURCE.eq(port.id)], priority=200)
+
+    def flood_flows(self, network: str, chunks: Sequence[int]) -> Iterator[Flow]:
+        if len(chunks) == 1:
+            actions: tuple[object, ...] = Set(self.chunk, chunks[0]), Goto(self.chunks)
+        else:
+            # A select group recirculates the packet to hash it, which renews its lookup budget.
+            renew = Spread(((Goto(self.chunks),),))
+            actions = (Fan(tuple((Set(self.chunk, chunk), renew) for chunk in chunks)),)
+        yield self.flood.flow([NETWORK.eq(network)], *actions)
+
+
+class Input(Stage):
+    """Gives a packet to its port."""
+
+    name = "input"
+    direction = INGRESS
+    deliver = Table(miss=DROP)
+    discard = Lookup()
+
+    def attachment_flows(self, attachment: Attachment) -> Iterator[Flow]:
+        yield self.deliver.flow([on_port(attachment.port)], wire.Output(attachment.ofport))
+
+
+STAGES = (Tagging, Output, Deflector, Input)
+DISCARD: dict[str, AnyTable] = {EGRESS: Output.discard, INGRESS: Input.discard}
+
+
+def with_stages(functions: Sequence[Function]) -> list[Function]:
+    egress = [function for function in functions if function.direction == EGRESS]
+    ingress = [function for function in functions if function.direction == INGRESS]
+    return [Tagging(), *egress, Output(), Deflector(), *ingress, Input()]
+
+
+class Chain(Stage):
+    """Every table's miss, each function's jump to the next, and the ways round a quarantine."""
+
+    name = "chain"
+    direction = EGRESS
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self._layout = layout
+
+    def flows(self) -> Iterator[Flow]:
+        layout = self._layout
+        for function in layout.chain:
+            for table in function.declared(Table):
+                silent = isinstance(function, Stage) and table.miss is DROP
+                yield table.flow([], *(() if silent else (table.miss,)), priority=0)
+        for function, following in pairwise(layout.chain):
+            yield self._link(function, [], following.declared(Table)[0], priority=0)
+        for direction, discard in DISCARD.items():
+            watchers = [f for f in layout.functions.values() if f.direction == direction]
+            tables = [table for function in watchers for table in function.declared(Drops)]
+            calls = (Fork((wire.Resubmit(layout.numbers[table]),)) for table in tables)
+            yield discard.flow([], *calls, priority=0)
+
+    def attachment_flows(self, attachment: Attachment) -> Iterator[Flow]:
+        for function, following in pairwise(self._layout.chain) if attachment.bypassed else ():
+            if following.name in attachment.bypassed:
+                past = self._layout.exits[following.name]
+                yield self._link(function, [on_port(attachment.port)], past, priority=100)
+
+    def _link(self, function: Function, match: list[Term], to: Table, priority: int) -> Flow:
+        fresh_start: list[object] = []
+        if isinstance(function, Deflector):
+            # What the sender's zone, or an earlier receiver, made of the packet is of no account.
+            ingress = (f for f in self._layout.functions.values() if f.direction == INGRESS)
+            own = (r for f in ingress if not isinstance(f, Stage) for r in f.declared(Register))
+            fresh_start = [wire.CtClear(), *(Set(register, None) for register in own)]
+        exit_ = self._layout.exits[function.name]
+        return exit_.flow(match, *fresh_start, Goto(to), priority=priority)

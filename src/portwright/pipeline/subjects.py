@@ -1,0 +1,86 @@
+"""What functions are told, and what they may answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec import Struct
+
+from portwright.model import Network, Port, QosRule
+from portwright.policy import (
+    Clause,
+    GroupOutline,
+    Member,
+    Packet,
+    PortPolicy,
+    ProviderRule,
+    Verdict,
+)
+
+_Rule = TypeVar("_Rule", bound=QosRule)
+
+
+class BoundPort(Struct, frozen=True):
+    """A port that is up and has its device on this host.
+
+    `qos` holds the rules of its QoS policy, or else of its network's. `provider_rules` is `None`
+    once the port is complete; until then, those rules stand in for its groups.
+    """
+
+    port: Port
+    network: Network
+    policy: PortPolicy
+    qos: tuple[QosRule, ...] = ()
+    provider_rules: tuple[ProviderRule, ...] | None = None
+
+    @property
+    def id(self) -> str:
+        return self.port.id
+
+    def qos_rules(self, kind: type[_Rule]) -> list[_Rule]:
+        return [rule for rule in self.qos if isinstance(rule, kind)]
+
+
+class Plugged(Struct, frozen=True):
+    port: BoundPort
+    ofport: int
+
+
+@dataclass(slots=True)
+class Batch:
+    """Changes that reach the switch together. `None` takes a port or a group away."""
+
+    ports: dict[str, Plugged | None] = field(default_factory=dict)
+    groups: dict[str, GroupOutline | None] = field(default_factory=dict)
+    add: list[Clause | Member] = field(default_factory=list)
+    remove: list[Clause | Member] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.ports or self.groups or self.add or self.remove)
+
+
+class PacketEvent(Struct, frozen=True):
+    """A packet that one of the function's flows sent to the agent.
+
+    `dropped_by` names the function that dropped it, if it comes from a `Drops` table. `explain`
+    gives the port's policy's verdict on a packet.
+    """
+
+    topic: str
+    frame: bytes
+    port: BoundPort
+    dropped_by: str | None
+    explain: Callable[[Packet], Verdict]
+
+
+class Answer(Struct, frozen=True):
+    """A frame for the event's port. It passes that port's ingress functions like any other."""
+
+    frame: bytes
+
+
+class Record(Struct, frozen=True):
+    """A line for the agent's log."""
+
+    message: str
+    fields: dict[str, str | int | None] = {}
