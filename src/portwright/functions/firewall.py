@@ -1,0 +1,197 @@
+"""Enforces the rules, with conntrack on stateful ports.
+
+Conntrack only tells which packet opened a connection; it grants nothing. Every packet is judged by
+the current rules, a reply by those of the other direction. So removing a rule ends its connections
+at once, and restoring it lets them go on.
+
+A connection's mark records the directions whose rules have admitted it. Only then does a packet
+the other way count as a reply: otherwise a forged first packet could turn any other into one.
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from portwright.model import Direction
+from portwright.pipeline import (
+    DONE,
+    DROP,
+    EGRESS,
+    FAMILIES,
+    INGRESS,
+    MULTICAST,
+    NEXT,
+    TAGGED,
+    BoundPort,
+    Call,
+    Commit,
+    Filtering,
+    Flow,
+    Function,
+    Goto,
+    Pop,
+    Push,
+    Register,
+    Set,
+    Slot,
+    Table,
+    Term,
+    Track,
+    fields,
+    on_port,
+)
+from portwright.policy import SCTP, TCP, implicit
+
+from .headers import (
+    LATER_FRAGMENT,
+    NOT_LATER_FRAGMENT,
+    PRIORITY_TAGGED,
+    TRACKED,
+    UNTRACKED,
+    ct_state,
+    dhcp,
+    icmpv6,
+)
+from .rules import ALLOW, UNDECIDED, EgressRules, IngressRules
+from .settings import FilterSettings
+
+_MARKS = {EGRESS: 0x1, INGRESS: 0x2}
+_SYN, _SYN_ACK = 0x02, 0x12
+_ENDS = {
+    4: (fields.IPV4_SRC, fields.IPV4_DST),
+    6: (fields.IPV6_SRC, fields.IPV6_DST),
+}
+
+
+class _Firewall(Function):
+    slot = Slot.FILTER
+    needs = (EgressRules.name, IngressRules.name)
+    settings_type = FilterSettings
+    settings: FilterSettings
+    own: ClassVar[type[EgressRules | IngressRules]]
+    other: ClassVar[type[EgressRules | IngressRules]]
+
+    ports = Table(miss=DROP)
+    classify = Table(miss=DONE)  # What is not IP has been filtered already.
+    state = Table(miss=DROP)
+    replies = Table(miss=DROP)
+    verdicts = Table(miss=DROP)
+
+    secured = Register()
+    stateful = Register()
+    portless = Register()
+    # The rules admitted this packet as the start of something: a connection, or itself alone.
+    admitted = Register(public=True)
+
+    def serves(self, port: BoundPort) -> bool:
+        return port.policy.filtering is not Filtering.NONE
+
+    def port_flows(self, port: BoundPort) -> Iterator[Flow]:
+        if not self.serves(port):
+            yield self.ports.flow([on_port(port)], DONE)
+            return
+        stateful = port.policy.filtering is Filtering.STATEFUL
+        mode = Set(self.secured, int(port.policy.secured)), Set(self.stateful, int(stateful))
+        yield self.ports.flow([on_port(port)], *mode, NEXT)
+
+    def flows(self) -> Iterator[Flow]:
+        yield from self._classify_flows()
+        yield from self._state_flows()
+        yield from self._portless_flows()
+        yield from self._verdict_flows()
+
+    def _classify_flows(self) -> Iterator[Flow]:
+        flow, secured = self.classify.flow, self.secured.eq(1)
+        # A secured port's tagged frames get here only if the operator permits them.
+        yield flow([secured, TAGGED], DONE, priority=400)
+        for ethertype in implicit.VLAN_ETHERTYPES:  # OVS cannot see past a second tag.
+            yield flow([PRIORITY_TAGGED, fields.ETH_TYPE.eq(ethertype)], DROP, priority=300)
+        for match in dhcp(implicit.DHCP_ALLOWED[self.direction]).values():
+            yield flow(match, DONE, priority=300)
+        for type_ in implicit.ICMPV6_ALLOWED[self.direction]:
+            yield flow(icmpv6(type_), DONE, priority=300)
+        untracked = Call(self.own.judge), Goto(self.verdicts)
+        for family in FAMILIES.values():
+            if self.direction == INGRESS:
+                # Conntrack would copy a flood into every receiver's zone.
+                actions = untracked if self.settings.filter_multicast else (DONE,)
+                yield flow([family, secured, MULTICAST], *actions, priority=200)
+            yield flow([family, self.stateful.eq(1)], Track(self.state))
+            yield flow([family, self.stateful.eq(0)], *untracked)
+
+    def _state_flows(self) -> Iterator[Flow]:
+        flow = self.state.flow
+        reply = ct_state(fields.CT_TRK | fields.CT_RPL, fields.CT_INV)
+        forward = ct_state(fields.CT_TRK, fields.CT_INV | fields.CT_RPL)
+        related = ct_state(fields.CT_REL)
+        by_connection = Call(self.own.judge_connection), Goto(self.verdicts)
+        answered = Call(self.other.judge_reply), Goto(self.replies)
+        yield flow([reply, _marked(self.other.direction)], *answered, priority=300)
+        yield flow([forward, related, _marked(self.direction)], *by_connection, priority=200)
+        for family in FAMILIES.values():
+            yield flow([forward, family, LATER_FRAGMENT], *by_connection, priority=200)
+            if self.settings.strict_tcp:
+                new = [ct_state(fields.CT_TRK | fields.CT_NEW), family, fields.IP_PROTO.eq(TCP)]
+                opening = fields.TCP_FLAGS.eq(_SYN, _SYN_ACK)
+                judged = Call(self.own.judge), Goto(self.verdicts)
+                yield flow([*new, TRACKED, opening], *judged, priority=501)
+                yield flow([*new, NOT_LATER_FRAGMENT], DROP, priority=500)
+        yield flow([TRACKED], Call(self.own.judge), Goto(self.verdicts))
+
+    def _portless_flows(self) -> Iterator[Flow]:
+        """Before OVS 3.2, the userspace conntrack knows SCTP only by its addresses. A packet then
+        passes as a reply if its own ports, reversed, would open a connection."""
+        for version, family in FAMILIES.items():
+            ends = (
+                (fields.ETH_SRC, fields.ETH_DST),
+                _ENDS[version],
+                (fields.SCTP_SRC, fields.SCTP_DST),
+            )
+            reverse = [step for a, b in ends for step in (Push(a), Push(b), Pop(a), Pop(b))]
+            sctp = [family, fields.IP_PROTO.eq(SCTP), NOT_LATER_FRAGMENT]
+            no_ports = fields.CT_NW_PROTO.eq(SCTP), fields.CT_TP_DST.eq(0)
+            yield self.state.flow(
+                [TRACKED, _marked(self.other.direction), *sctp, *no_ports],
+                *reverse,
+                Call(self.other.judge),
+                *reverse,
+                Set(self.portless, 1),
+                Goto(self.replies),
+                priority=400,
+            )
+        judged = Call(self.own.judge), Goto(self.verdicts)
+        yield self.replies.flow([self.portless.eq(1)], *judged, priority=50)
+
+    def _verdict_flows(self) -> Iterator[Flow]:
+        yield self.replies.flow([self.other.verdict.eq(ALLOW)], DONE)
+        flow, allowed = self.verdicts.flow, self.own.verdict.eq(ALLOW)
+        mark, admit = _MARKS[self.direction], Set(self.admitted, 1)
+        opening = ct_state(fields.CT_TRK, fields.CT_REL | fields.CT_RPL), fields.CT_MARK.eq(0, mark)
+        for family in FAMILIES.values():
+            yield flow([allowed, family, *opening], admit, Commit(mark), DONE, priority=200)
+            portless = self.portless.eq(1), fields.CT_MARK.eq(0, mark)
+            yield flow([allowed, family, *portless], admit, Commit(mark), DONE, priority=200)
+        yield flow([allowed, UNTRACKED], admit, DONE, priority=150)
+        yield flow([allowed], DONE)
+        yield flow([self.own.verdict.eq(UNDECIDED), self.secured.eq(0)], admit, DONE)
+
+
+def _marked(direction: Direction) -> Term:
+    return fields.CT_MARK.eq(_MARKS[direction], _MARKS[direction])
+
+
+class EgressFirewall(_Firewall):
+    """Passes what the sender's rules allow, and its replies."""
+
+    name = "egress-firewall"
+    direction = EGRESS
+    own = EgressRules
+    other = IngressRules
+
+
+class IngressFirewall(_Firewall):
+    """Passes what the receiver's rules allow, and replies to it."""
+
+    name = "ingress-firewall"
+    direction = INGRESS
+    own = IngressRules
+    other = EgressRules

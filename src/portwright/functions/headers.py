@@ -1,0 +1,31 @@
+"""Matches on headers that several of the built-in filters need."""
+
+from portwright.pipeline import FAMILIES, IPV6, Term, fields
+from portwright.policy import ICMP, UDP, implicit
+
+ARP: Term = fields.ETH_TYPE.eq(implicit.ARP)
+# Linux strips a tag of VLAN 0 and takes what is inside, so such a frame is no VLAN traffic.
+PRIORITY_TAGGED: Term = fields.VLAN_VID.eq(0x1000)
+LATER_FRAGMENT: Term = fields.IP_FRAG.eq(3, 3)
+NOT_LATER_FRAGMENT: Term = fields.IP_FRAG.eq(0, 2)
+
+
+def dhcp(ports: dict[int, tuple[int, int]]) -> dict[int, list[Term]]:
+    """The match for each IP version."""
+    udp = fields.IP_PROTO.eq(UDP)
+    return {
+        version: [FAMILIES[version], udp, fields.UDP_SRC.eq(source), fields.UDP_DST.eq(target)]
+        for version, (source, target) in ports.items()
+    }
+
+
+def icmpv6(type_: int) -> list[Term]:
+    return [IPV6, fields.IP_PROTO.eq(ICMP[6]), fields.ICMPV6_TYPE.eq(type_)]
+
+
+def ct_state(set_bits: int, clear_bits: int = 0) -> Term:
+    return fields.CT_STATE.eq(set_bits, set_bits | clear_bits)
+
+
+TRACKED = ct_state(fields.CT_TRK, fields.CT_INV)
+UNTRACKED = ct_state(0, fields.CT_TRK)

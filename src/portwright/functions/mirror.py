@@ -1,0 +1,81 @@
+"""Port mirroring, before or after the filter."""
+
+from collections.abc import Iterator
+from typing import ClassVar, Literal
+
+from portwright.pipeline import (
+    EGRESS,
+    INGRESS,
+    NEXT,
+    BoundPort,
+    Copy,
+    Flow,
+    Function,
+    Settings,
+    Slot,
+    Table,
+    on_port,
+)
+
+
+class Session(Settings, frozen=True):
+    """Copies what `port` sends or receives to the local port `to`."""
+
+    port: str
+    to: str
+    direction: Literal["ingress", "egress", "both"] = "both"
+    at: Literal["before-filter", "after-filter"] = "after-filter"
+
+    def __post_init__(self) -> None:
+        if self.port == self.to:
+            raise ValueError(f"port {self.port} cannot be mirrored to itself")
+
+
+class MirrorSettings(Settings, frozen=True):
+    sessions: tuple[Session, ...] = ()
+
+
+class _Mirror(Function):
+    settings_type = MirrorSettings
+    settings: MirrorSettings
+    at: ClassVar[str]
+    ports = Table(miss=NEXT)
+
+    def port_flows(self, port: BoundPort) -> Iterator[Flow]:
+        collectors = {
+            session.to
+            for session in self.settings.sessions
+            if (session.port, session.at) == (port.id, self.at)
+            and session.direction in (self.direction, "both")
+        }
+        if collectors:
+            yield self.ports.flow([on_port(port)], *map(Copy, sorted(collectors)), NEXT)
+
+
+class EgressPremirror(_Mirror):
+    """Copies all that a port sends."""
+
+    name, direction, slot, at = "egress-premirror", EGRESS, Slot.PREFILTER, "before-filter"
+
+
+class IngressPremirror(_Mirror):
+    """Copies all that is sent to a port."""
+
+    name, direction, slot, at = "ingress-premirror", INGRESS, Slot.PREFILTER, "before-filter"
+
+
+class EgressMirror(_Mirror):
+    """Copies what a port's filter lets out, as it leaves."""
+
+    name, direction, slot, at = "egress-mirror", EGRESS, Slot.POSTFILTER, "after-filter"
+    after = ("dscp", "egress-bandwidth")
+
+
+class IngressMirror(_Mirror):
+    """Copies what a port's filter lets in, as it arrives."""
+
+    name, direction, slot, at = "ingress-mirror", INGRESS, Slot.POSTFILTER, "after-filter"
+    after = ("ingress-bandwidth",)
+
+
+MIRROR = (EgressPremirror, EgressMirror, IngressPremirror, IngressMirror)

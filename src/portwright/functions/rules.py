@@ -1,0 +1,192 @@
+"""Security group rules as a lookup: port -> group -> rule set -> members and rules.
+
+A group's rules stand here once, however many ports use them, and each flow has one owner: a port,
+a group, a rule or a member. A port's flow asks its groups tier by tier, first for their denies and
+then for their allows. The first hit sets `verdict`, and since every flow matches an undecided
+verdict, the later lookups miss at once and look at nothing more of the packet.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, product
+
+from portwright.pipeline import (
+    EGRESS,
+    FAMILIES,
+    INGRESS,
+    BoundPort,
+    Call,
+    Clause,
+    Filtering,
+    Flow,
+    Function,
+    GroupOutline,
+    Label,
+    Lookup,
+    Member,
+    Prefix,
+    Register,
+    Set,
+    Slot,
+    Term,
+    View,
+    fields,
+    from_prefix,
+    on_port,
+    to_ports,
+    to_prefix,
+)
+from portwright.policy import RuleSet
+
+from .headers import LATER_FRAGMENT, NOT_LATER_FRAGMENT, TRACKED, UNTRACKED
+
+UNDECIDED, ALLOW, DENY = 0, 1, 2
+_VERDICTS = {"deny": DENY, "allow": ALLOW}
+_ICMP_FIELDS = {
+    4: (fields.ICMPV4_TYPE, fields.ICMPV4_CODE),
+    6: (fields.ICMPV6_TYPE, fields.ICMPV6_CODE),
+}
+
+
+class _Rules(Function):
+    slot = Slot.FILTER
+
+    # Each sets `verdict` for the current port: on a reply's connection, on the connection of a
+    # packet that lacks ports of its own, or on the packet itself.
+    judge_reply = Lookup(public=True)
+    judge_connection = Lookup(public=True)
+    judge = Lookup(public=True)
+    provider = Lookup()
+    groups = Lookup()
+    members = Lookup()
+    rules = Lookup()
+
+    verdict = Register(2, public=True)
+    original = Register()  # Look at the connection's first packet, not at this one.
+    reply = Register()  # That view leaves the MACs alone, so they are the other way round.
+    group = Label(18)
+    action = Register(2)
+    remote = Label(18)
+    is_member = Register()
+    rule_set = Label(20)
+
+    def __init__(self, settings: object = None) -> None:
+        super().__init__()
+        self._undecided = self.verdict.eq(UNDECIDED)
+        self._decide = {action: Set(self.verdict, value) for action, value in _VERDICTS.items()}
+
+    def serves(self, port: BoundPort) -> bool:
+        return port.policy.filtering is not Filtering.NONE
+
+    def flows(self) -> Iterator[Flow]:
+        for table, flags in (
+            (self.judge_reply, (self.original, self.reply)),
+            (self.judge_connection, (self.original,)),
+        ):
+            raised, lowered = ([Set(flag, value) for flag in flags] for value in (1, 0))
+            yield table.flow([], *raised, Call(self.judge), *lowered)
+
+    def port_flows(self, port: BoundPort) -> Iterator[Flow]:
+        if not self.serves(port):
+            return
+        here, start = on_port(port), Set(self.verdict, UNDECIDED)
+        if port.provider_rules is None:
+            yield self.judge.flow([here], start, *self._ask_groups(port))
+            return
+        # Whatever the port's default, it is closed until its whole policy is in.
+        for view, match in self._views():
+            yield self.judge.flow([here, *match], self._decide["deny"], Call(self.provider, view))
+        for rank, clause in port.provider_rules:
+            if clause.rule_set.direction == self.direction:
+                decide = self._decide[clause.rule_set.action]
+                for match in self._matches(clause):
+                    yield self.provider.flow([here, *match], decide, priority=100 - rank)
+
+    def group_flows(self, group: GroupOutline) -> Iterator[Flow]:
+        for (action, value), (view, match) in product(_VERDICTS.items(), self._views()):
+            own = (
+                s for s in group.rule_sets if (s.direction, s.action) == (self.direction, action)
+            )
+            if calls := [step for rule_set in own for step in self._ask_set(rule_set, view)]:
+                asked = self.group.eq(group.id), self.action.eq(value), self._undecided
+                yield self.groups.flow([*asked, *match], *calls)
+        # Without conntrack, only its first fragment shows a datagram's ports. The others pass
+        # wherever it might, and make no datagram if it was dropped.
+        for rule_set, version, protocol in sorted(group.fragmentable, key=repr):
+            if rule_set.direction == self.direction:
+                match = [FAMILIES[version], fields.IP_PROTO.eq(protocol), LATER_FRAGMENT, UNTRACKED]
+                yield self._rule(rule_set, match)
+
+    def clause_flows(self, clause: Clause) -> Sequence[Flow]:
+        if clause.rule_set.direction != self.direction:
+            return ()
+        return [self._rule(clause.rule_set, match) for match in self._matches(clause)]
+
+    def member_flows(self, member: Member) -> Iterator[Flow]:
+        if member.direction != self.direction:
+            return
+        match = [self.remote.eq(member.remote), self._undecided, *self._remote_is(member.prefix)]
+        found = Set(self.is_member, 1)
+        if member.mac is None:
+            yield self.members.flow(match, found)
+            return
+        macs = fields.ETH_SRC, fields.ETH_DST
+        for reply, field in enumerate(macs if self.direction == INGRESS else reversed(macs)):
+            yield self.members.flow([*match, self.reply.eq(reply), field.eq(member.mac)], found)
+
+    def _views(self) -> list[tuple[View, list[Term]]]:
+        return [
+            (View.PACKET, [self.original.eq(0)]),
+            (View.ORIGINAL, [self.original.eq(1), TRACKED]),
+        ]
+
+    def _ask_groups(self, port: BoundPort) -> Iterator[object]:
+        for _, tier in groupby(port.policy.groups, key=lambda ranked: ranked.tier):
+            groups = [ranked.group for ranked in tier]
+            for value in _VERDICTS.values():
+                yield Set(self.action, value)
+                for group in groups:
+                    yield from (Set(self.group, group), Call(self.groups))
+
+    def _ask_set(self, rule_set: RuleSet, view: View) -> Iterator[object]:
+        yield Set(self.is_member, int(rule_set.remote is None))
+        if rule_set.remote is not None:
+            yield from (Set(self.remote, rule_set.remote), Call(self.members, view))
+        yield from (Set(self.rule_set, rule_set), Call(self.rules, view))
+
+    def _rule(self, rule_set: RuleSet, match: list[Term]) -> Flow:
+        asked = self.rule_set.eq(rule_set), self.is_member.eq(1), self._undecided
+        # One priority for each action: flows that all act alike need no check for overlaps.
+        priority = 100 + _VERDICTS[rule_set.action]
+        return self.rules.flow([*asked, *match], self._decide[rule_set.action], priority=priority)
+
+    def _remote_is(self, prefix: Prefix) -> list[Term]:
+        return from_prefix(prefix) if self.direction == INGRESS else to_prefix(prefix)
+
+    def _matches(self, clause: Clause) -> list[list[Term]]:
+        match = self._remote_is(clause.prefix)
+        protocol, low, high = clause.protocol, clause.low, clause.high
+        if protocol is None:
+            return [match]
+        if low is not None and high is not None and not clause.is_icmp:
+            return [match + ports for ports in to_ports(protocol, low, high)]
+        match.append(fields.IP_PROTO.eq(protocol))
+        for field, value in zip(_ICMP_FIELDS[clause.version], (low, high), strict=True):
+            if value is not None:
+                match.append(field.eq(value))
+        if low == 0 and clause.rule_set.action == "deny":
+            match.append(NOT_LATER_FRAGMENT)  # Those all look like type 0.
+        return [match]
+
+
+class EgressRules(_Rules):
+    """Looks a packet up in the egress rules of its port's groups."""
+
+    name = "egress-rules"
+    direction = EGRESS
+
+
+class IngressRules(_Rules):
+    """Looks a packet up in the ingress rules of its port's groups."""
+
+    name = "ingress-rules"
+    direction = INGRESS
