@@ -72,6 +72,14 @@ class Database:
                 raise OvsdbError(describe_error(result))
         return results
 
+    async def lock(self, name: str) -> bool:
+        """Takes an advisory lock for as long as this connection lasts, unless another has it."""
+        identifier = "portwright_" + name.encode().hex()
+        if (await self._peer.call("lock", identifier))["locked"]:
+            return True
+        await self._peer.call("unlock", identifier)
+        return False
+
     async def _select(self, *selections: Operation) -> list[Row | None]:
         """The first row of each selection."""
         return [next(iter(result["rows"]), None) for result in await self.transact(*selections)]

@@ -1,0 +1,202 @@
+"""The control API: JSON over HTTP, on a Unix socket that only its owner can use."""
+
+import asyncio
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from portwright.model import (
+    Change,
+    InvalidState,
+    Key,
+    Kind,
+    StateObject,
+    key_of,
+    limits,
+    read_documents,
+    salvage_document,
+)
+from portwright.openflow import Connection
+
+from .engine import Engine
+from .errors import AgentError, NotFound
+from .explaining import Question, explain
+from .inspection import describe_pipeline, live_flows
+from .status import status
+from .switch import HOW_TO_START
+
+_T = TypeVar("_T")
+_Handler = Callable[[web.Request], Awaitable[Any]]
+
+# A larger body is read on a thread, so that ports are bound meanwhile.
+_INLINE_BYTES = 512 * 1024
+
+
+class _Deletion(msgspec.Struct, forbid_unknown_fields=True):
+    kind: Kind
+    ids: list[str]
+
+
+class _PortName(msgspec.Struct, forbid_unknown_fields=True):
+    port: str
+
+
+class Api:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/status", self.status),
+            web.get("/v1/pipeline", self.pipeline),
+            web.get("/v1/flows", self.flows),
+            web.post("/v1/apply", self.apply),
+            web.post("/v1/delete", self.delete),
+            web.post("/v1/wait", self.wait),
+            web.post("/v1/explain", self.explain),
+            web.post("/v1/binding", self.binding),
+        ]
+
+    async def status(self, request: web.Request) -> Any:
+        return status(self._engine)
+
+    async def pipeline(self, request: web.Request) -> Any:
+        async with self._engine.writing:
+            return describe_pipeline(self._engine.manager, check=_flag(request, "check"))
+
+    async def flows(self, request: web.Request) -> Any:
+        port, function = request.query.get("port"), request.query.get("function")
+        return {"flows": await live_flows(self._switch(), self._engine.manager, port, function)}
+
+    async def apply(self, request: web.Request) -> Any:
+        salvage, prune, wait = (_flag(request, name) for name in ("salvage", "prune", "wait"))
+        objects = await _objects(request, salvage=salvage)
+        change = await self._engine.put(objects, prune=prune, check=not salvage)
+        return await self._finish(change, list(map(key_of, objects)), wait=wait)
+
+    async def delete(self, request: web.Request) -> Any:
+        salvage, wait = _flag(request, "salvage"), _flag(request, "wait")
+        deletion = await _body(request, _Deletion)
+        change = Change(remove=tuple((deletion.kind, id_) for id_ in dict.fromkeys(deletion.ids)))
+        await self._engine.submit(lambda _: change, check=not salvage)
+        return await self._finish(change, (), wait=wait)
+
+    async def wait(self, request: web.Request) -> Any:
+        await self._engine.settled()
+        return {}
+
+    async def explain(self, request: web.Request) -> Any:
+        return await explain(self._engine, await _body(request, Question))
+
+    async def binding(self, request: web.Request) -> Any:
+        state, id_ = self._engine.state, (await _body(request, _PortName)).port
+        if (port := state.ports.get(id_)) is None:
+            raise NotFound(f"there is no port '{id_}'")
+        binding = self._engine.bindings.describe(port, state)
+        return {"port": port, "network": state.networks.get(port.network_id), "binding": binding}
+
+    async def _finish(self, change: Change, keys: Sequence[Key], *, wait: bool) -> Any:
+        engine = self._engine
+        if wait:
+            await engine.settled(keys)
+        warnings: dict[str, None] = {}
+        for kind, id_ in keys:
+            if kind == "security_groups" and id_ in engine.state.security_groups:
+                warnings |= dict.fromkeys(engine.directory.warnings(id_))
+            elif kind == "ports" and (local := engine.planner.ports.get(id_)):
+                failure = engine.manager.consequence(id_).closed_by if wait else None
+                if error := local.error or failure:
+                    warnings[f"port {id_} is closed: {error}"] = None
+        if not engine.in_control.is_set():
+            warnings[f"Open vSwitch does not answer. {HOW_TO_START}"] = None
+        return {
+            "changed": list(map(key_of, change.put)),
+            "removed": change.remove,
+            "unchanged": max(0, len(keys) - len(change.put)),
+            "warnings": list(warnings),
+        }
+
+    def _switch(self) -> Connection:
+        if self._engine.connection is None:
+            raise AgentError(f"Open vSwitch does not answer. {HOW_TO_START}")
+        return self._engine.connection
+
+
+def _flag(request: web.Request, name: str) -> bool:
+    value = request.query.get(name, "0")
+    if value not in ("0", "1"):
+        raise ValueError(f"{name} is 0 or 1, not {value!r}")
+    return value == "1"
+
+
+async def _body(request: web.Request, kind: type[_T]) -> _T:
+    return msgspec.json.decode(await request.read(), type=kind)
+
+
+async def _objects(request: web.Request, *, salvage: bool) -> Sequence[StateObject]:
+    def read(data: bytes) -> Sequence[StateObject]:
+        return salvage_document(data) if salvage else read_documents([("request", data)]).objects
+
+    if (request.content_length or 0) > limits.MAX_INPUT_BYTES:
+        raise web.HTTPRequestEntityTooLarge(limits.MAX_INPUT_BYTES, request.content_length or 0)
+    data = await request.read()
+    return read(data) if len(data) <= _INLINE_BYTES else await asyncio.to_thread(read, data)
+
+
+@web.middleware
+async def _as_json(request: web.Request, handler: _Handler) -> web.StreamResponse:
+    code, body = 200, None
+    try:
+        body = await handler(request)
+    except InvalidState as error:
+        code, body = 400, {"error": str(error), "problems": error.problems}
+    except (ValueError, msgspec.DecodeError) as error:
+        code, body = 400, {"error": str(error)}
+    except NotFound as error:
+        code, body = 404, {"error": str(error)}
+    except (AgentError, ConnectionError) as error:
+        code, body = 503, {"error": str(error)}
+    except web.HTTPException as error:
+        code, body = error.status, {"error": error.text}
+    return web.Response(
+        status=code, body=msgspec.json.encode(body), content_type="application/json"
+    )
+
+
+def check_socket_is_free(path: Path) -> None:
+    if path.exists() and not path.is_socket():
+        raise AgentError(f"{path} is in the way of the control socket")
+    with socket.socket(socket.AF_UNIX) as probe:
+        if len(os.fsencode(path)) > 107:
+            raise AgentError(f"the control socket's path is over 107 bytes long: {path}")
+        if probe.connect_ex(str(path)) == 0:
+            raise AgentError(f"another agent already answers at {path}")
+
+
+@asynccontextmanager
+async def serving(routes: Sequence[web.RouteDef], path: Path) -> AsyncIterator[None]:
+    app = web.Application(middlewares=[_as_json], client_max_size=limits.MAX_INPUT_BYTES)
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, handler_cancellation=True)
+    await runner.setup()
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        listener.bind(str(path))
+        path.chmod(0o600)  # Nobody can connect before it listens.
+    except OSError as error:
+        listener.close()
+        raise AgentError(f"cannot listen at {path}: {error}; name another with --socket") from None
+    try:
+        await web.SockSite(runner, listener).start()
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        await runner.cleanup()

@@ -1,0 +1,112 @@
+"""The agent's settings: flags over the environment, over a TOML file, over the defaults."""
+
+import os
+import re
+import socket
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from portwright.binding import BindingSettings
+from portwright.functions import FilterSettings
+from portwright.model import Port, parse_protocol
+from portwright.policy import DEFAULT_SERVICES, PORTED, Service, parse_prefix
+
+from . import locations
+from .errors import ConfigError
+from .toml import read_toml
+
+_T = TypeVar("_T")
+_UNKNOWN = re.compile(r"Object contains unknown field `(.*?)`")
+
+
+class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class ServiceSetting(_Section, frozen=True):
+    protocol: str | int
+    port: Annotated[int, Meta(ge=1, le=65535)]
+    addresses: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.service()
+
+    def service(self) -> Service:
+        protocol = parse_protocol(str(self.protocol), "IPv4")
+        if protocol is None or protocol not in PORTED:
+            raise ValueError(f"a service's protocol is tcp, udp or sctp, not {self.protocol}")
+        addresses = tuple(str(parse_prefix(address)) for address in self.addresses)
+        return Service(protocol, self.port, addresses)
+
+
+class ProviderSettings(_Section, frozen=True):
+    max_flows: Annotated[int, Meta(ge=0, le=10_000)] = 256
+    services: tuple[ServiceSetting, ...] | None = None
+
+    def infrastructure(self) -> tuple[Service, ...]:
+        if self.services is None:
+            return DEFAULT_SERVICES
+        return tuple(setting.service() for setting in self.services)
+
+
+class Config(_Section, frozen=True):
+    bridge: Annotated[str, Meta(pattern=r"^[^/\s\x00]{1,15}\Z")] = "br-int"
+    datapath: Literal["system", "netdev", "dummy"] | None = None
+    host: str = field(default_factory=socket.gethostname)
+    socket: Path = Path(locations.SOCKET)
+    state_dir: Path = Path(locations.STATE_DIR)
+    ovs_rundir: Path = Path(locations.OVS_RUNDIR)
+    deferred_rate: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    report_up: Literal["provider", "complete"] = "provider"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
+    extensions: tuple[str, ...] = ()
+    disabled_extensions: tuple[str, ...] = ()
+    provider: ProviderSettings = ProviderSettings()
+    firewall: FilterSettings = FilterSettings()
+    binding: BindingSettings = field(default_factory=BindingSettings)
+    extension: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def is_local(self, port: Port) -> bool:
+        return port.host_id in (None, self.host)
+
+
+def load_config(path: Path | None = None, **flags: object) -> Config:
+    """Without a `path` it reads the default file, if there is one. A flag of `None` is not set."""
+    if path is None and locations.CONFIG_FILE.exists():
+        path = locations.CONFIG_FILE
+    values = read_toml(path) if path else {}
+    convert(values, Config, str(path))
+    for name, variable in locations.VARIABLES.items():
+        if os.environ.get(variable):
+            values[name] = os.environ[variable]
+    values |= {name: value for name, value in flags.items() if value is not None}
+    return convert(values, Config, "the command line")
+
+
+def convert(values: object, kind: type[_T], where: str) -> _T:
+    """Checks settings against their type, or raises `ConfigError` with `where` in front."""
+    try:
+        return msgspec.convert(values, kind, dec_hook=_path)
+    except msgspec.ValidationError as error:
+        cause, _, key = str(error).partition(" - at `$.")
+        if unknown := _UNKNOWN.match(cause):
+            cause = f"unknown setting '{unknown[1]}'"
+            for near in get_close_matches(unknown[1], _setting_names(kind), 1):
+                cause += f"; did you mean '{near}'?"
+        raise ConfigError(": ".join(filter(None, (where, key.rstrip("`"), cause)))) from None
+
+
+def _path(kind: type, value: object) -> Path:
+    if kind is not Path or not isinstance(value, str | Path) or not value:
+        raise ValueError("Expected a path")
+    return Path(value)
+
+
+def _setting_names(kind: type) -> list[str]:
+    _, components = msgspec.json.schema_components([kind], schema_hook=lambda _: {"type": "string"})
+    return [name for schema in components.values() for name in schema.get("properties", ())]

@@ -1,0 +1,32 @@
+"""Holds the deferred queue to a rate. Flows are paid for before they are sent."""
+
+from .backlog import CHUNK
+
+_TICK = 0.05
+
+
+class Pace:
+    def __init__(self, rate: float | None) -> None:
+        self._rate = rate
+        self._chunk = CHUNK if rate is None else min(CHUNK, max(1, int(rate * _TICK)))
+        self._paid_until: float | None = None
+
+    def delay(self, now: float) -> float:
+        """How long the next chunk must still wait."""
+        if self._rate is None:
+            return 0
+        if self._paid_until is None:
+            self._paid_until = now
+        return max(0, self._paid_until + self._chunk / self._rate - now)
+
+    def allowance(self, now: float) -> int:
+        return 0 if self.delay(now) else self._chunk
+
+    def spend(self, flows: int, now: float) -> None:
+        if self._rate is not None and self._paid_until is not None and flows:
+            # Time that the switch took is made up for, but no more than a tick of it.
+            self._paid_until = max(self._paid_until + flows / self._rate, now - _TICK)
+
+    def rest(self) -> None:
+        """The queue is empty; idle time earns nothing."""
+        self._paid_until = None

@@ -1,0 +1,47 @@
+"""From a port in the state to the port that functions see, or the reason why there is none."""
+
+from portwright.model import AddressGroup, Direction, Network, Port, QosRule, State
+from portwright.pipeline import BoundPort
+from portwright.policy import MAX_LOOKUPS, Directory, PolicyError, PortPolicy
+
+_DIRECTIONS: tuple[Direction, ...] = ("ingress", "egress")
+
+
+def resolve(port: Port, directory: Directory) -> BoundPort:
+    """Raises `PolicyError` if the port must stay closed."""
+    policy = directory.policy(port)
+    network = directory.state.networks.get(port.network_id)
+    if network is None:
+        raise PolicyError(f"network {port.network_id} does not exist")
+    if network.fault is not None:
+        raise PolicyError(f"network {network.id} is invalid: {network.fault}")
+    _check_groups(policy, directory)
+    return BoundPort(port, network, policy, _qos(port, network, directory.state))
+
+
+def _check_groups(policy: PortPolicy, directory: Directory) -> None:
+    outlines = [directory.outline(ranked.group) for ranked in policy.groups]
+    for direction in _DIRECTIONS:
+        lookups = sum(outline.lookups(direction) for outline in outlines)
+        if lookups > MAX_LOOKUPS:
+            raise PolicyError(
+                f"its {len(outlines)} groups and their remotes take {lookups} table lookups for "
+                f"each {direction} packet, and the limit is {MAX_LOOKUPS}"
+            )
+    denying = (s for outline in outlines for s in outline.rule_sets if s.action == "deny")
+    for remote in filter(None, (rule_set.remote for rule_set in denying)):
+        target = directory.state.get(remote)
+        if isinstance(target, AddressGroup) and target.fault is not None:
+            raise PolicyError(f"a deny rule's address group {remote.id} is invalid: {target.fault}")
+
+
+def _qos(port: Port, network: Network, state: State) -> tuple[QosRule, ...]:
+    # As in Neutron, a network's policy spares its routers and DHCP servers.
+    id_ = port.qos_policy_id or (None if port.trusted else network.qos_policy_id)
+    if id_ is None:
+        return ()
+    if (policy := state.qos_policies.get(id_)) is None:
+        raise PolicyError(f"QoS policy {id_} does not exist")
+    if policy.fault is not None:
+        raise PolicyError(f"QoS policy {id_} cannot be enforced: {policy.fault}")
+    return policy.rules

@@ -1,0 +1,125 @@
+"""The agent's two connections to Open vSwitch. Each is made again when it is lost."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from portwright.openflow import Connection, PacketIn, ProtocolError
+from portwright.ovsdb import Database, Interface, OvsdbError, appctl
+
+from .config import Config
+from .devices import Devices
+from .errors import AgentError
+
+log = logging.getLogger(__name__)
+
+HOW_TO_START = (
+    "Start it with `systemctl start openvswitch-switch`, or name its run directory with "
+    "--ovs-rundir or OVS_RUNDIR. `portwright demo` needs no switch of yours."
+)
+_RETRY = 0.05
+_SLOWEST_RETRY = 0.5
+# The userspace datapath drops smaller fragments; this is the least that it can be set to.
+_SMALLEST_FRAGMENT = "400"
+
+
+class Switch:
+    def __init__(
+        self, config: Config, on_devices: Callable[[dict[str, Interface | None]], None]
+    ) -> None:
+        self.devices = Devices()
+        self.datapath: str = config.datapath or "system"
+        self._config = config
+        self._on_devices = on_devices
+        self._database: Database | None = None
+
+    @property
+    def has_database(self) -> bool:
+        return self._database is not None and not self._database.closed.done()
+
+    async def open_database(self) -> None:
+        """Takes the bridge, and learns its interfaces."""
+        config = self._config
+        path = config.ovs_rundir / "db.sock"
+        try:
+            database = await Database.open(path)
+        except PermissionError:
+            raise AgentError(f"no permission to use Open vSwitch's database at {path}") from None
+        except OSError:
+            raise AgentError(f"Open vSwitch does not answer at {path}. {HOW_TO_START}") from None
+        first = True
+
+        def on_change(changes: dict[str, Interface | None]) -> None:
+            nonlocal first
+            gone = dict.fromkeys(self.devices.interfaces) if first else {}
+            first = False
+            if moved := self.devices.update(gone | changes):
+                self._on_devices(moved)
+
+        try:
+            if not await database.lock(config.bridge):
+                raise AgentError(f"another Portwright agent already runs bridge {config.bridge}")
+            await database.ensure_bridge(config.bridge, config.datapath)
+            self.datapath = (await database.bridges())[config.bridge].datapath_type
+            await database.watch(config.bridge, on_change)
+        except BaseException as error:
+            database.close()
+            if isinstance(error, OvsdbError | ConnectionError):
+                raise AgentError(f"Open vSwitch's database at {path}: {error}") from None
+            raise
+        self._database = database
+
+    async def keep_database(self) -> None:
+        """Meanwhile the last known interfaces stand, and flows are still kept up."""
+        while self._database is not None:
+            await asyncio.shield(self._database.closed)
+            log.warning("lost Open vSwitch's database; reconnecting")
+            delay = _RETRY
+            while not self.has_database:
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, _SLOWEST_RETRY)
+                with suppress(AgentError):
+                    await self.open_database()
+            log.info("connected to Open vSwitch's database again")
+
+    async def connect(self, on_packet: Callable[[PacketIn], None]) -> Connection:
+        """Waits for the bridge, with the numbers of its interfaces up to date."""
+        config, delay = self._config, _RETRY / 10
+        while True:
+            connection = None
+            try:
+                assert self._database is not None
+                await self._database.ensure_bridge(config.bridge, self.datapath)
+                await self._database.settle()
+                path = config.ovs_rundir / f"{config.bridge}.mgmt"
+                connection = await Connection.open(path, on_packet)
+                await connection.configure()
+                await self._allow_small_fragments()
+                return connection
+            except BaseException as error:
+                if connection is not None:
+                    connection.close()
+                if not isinstance(error, OSError | OvsdbError | ProtocolError):
+                    raise
+                log.debug("bridge %s is not ready: %s", config.bridge, error)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _SLOWEST_RETRY)
+
+    async def appctl(self, command: str, *arguments: str) -> str:
+        return await appctl(self._config.ovs_rundir, command, *arguments)
+
+    def close(self) -> None:
+        database, self._database = self._database, None
+        if database is not None:
+            database.close()
+
+    async def _allow_small_fragments(self) -> None:
+        if self.datapath == "system":
+            return
+        try:
+            for family in ("v4", "v6"):
+                name = f"{self.datapath}@ovs-{self.datapath}"
+                await self.appctl("dpctl/ipf-set-min-frag", name, family, _SMALLEST_FRAGMENT)
+        except OvsdbError as error:
+            log.warning("stateful ports will lose fragments under 1,200 bytes: %s", error)

@@ -1,0 +1,114 @@
+"""Writes the manager's updates to the switch, and finds what the switch holds instead."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from portwright import openflow
+from portwright.openflow import Connection, FlowEntry, Rejected
+from portwright.pipeline import Learned
+from portwright.pipeline.layout import COOKIE_PREFIX, COOKIE_PREFIX_MASK, Layout
+from portwright.pipeline.manager import Manager, Refusal, Update
+
+_Key = TypeVar("_Key")
+
+
+@dataclass(slots=True)
+class Difference:
+    """What would make the switch equal the manager. `foreign` are the flows that nobody owns."""
+
+    update: Update = field(default_factory=Update)
+    foreign: list[FlowEntry] = field(default_factory=list)
+
+
+class Refused(Exception):
+    def __init__(self, refusal: Refusal, cause: Rejected) -> None:
+        super().__init__(str(cause))
+        self.refusal = refusal
+
+
+async def write(connection: Connection, update: Update, layout: Layout) -> None:
+    """Flows and groups go in one bundle. Meters cannot, so they come before it and go after."""
+    meters = {id_: body for id_, body in update.meters.items() if body is not None}
+    if meters:
+        await _put_meters(connection, meters)
+    groups = [id_ for id_, body in update.groups.items() if body is not None]
+    # Deletions lead: a flow that the switch spells differently may be the same as a new one.
+    keys = [key for key, instructions in update.flows.items() if instructions is None]
+    messages = [openflow.put_group(id_, update.groups[id_] or b"") for id_ in groups]
+    messages += map(openflow.delete_flow, keys)
+    cookies, add_flow = layout.cookies, openflow.add_flow
+    for key, instructions in update.flows.items():
+        if instructions is not None:
+            keys.append(key)
+            messages.append(add_flow(key, cookies[key[0]], instructions))
+    messages += (openflow.delete_group(id_) for id_, body in update.groups.items() if body is None)
+    try:
+        await connection.commit(messages)
+    except Rejected as rejected:
+        refusal = Refusal()
+        for index, error in rejected.errors:
+            if 0 <= index < len(groups):
+                refusal.groups[groups[index]] = error
+            elif 0 <= index - len(groups) < len(keys):
+                refusal.flows[keys[index - len(groups)]] = error
+        raise Refused(refusal, rejected) from None
+    leftovers = [openflow.delete_meter(id_) for id_ in update.meters if id_ not in meters]
+    leftovers += map(openflow.flush_zone, update.zones)
+    if leftovers:
+        await connection.send(leftovers)
+
+
+async def _put_meters(connection: Connection, meters: dict[int, bytes]) -> None:
+    for build in (openflow.add_meter, openflow.modify_meter):
+        ids = list(meters)
+        try:
+            await connection.send([build(id_, meters[id_]) for id_ in ids])
+        except Rejected as rejected:
+            errors = {ids[index]: error for index, error in rejected.errors}
+            if refused := {id_: e for id_, e in errors.items() if "METER_EXISTS" not in e}:
+                raise Refused(Refusal(meters=refused), rejected) from None
+            meters = {id_: meters[id_] for id_ in errors}
+        else:
+            return
+
+
+async def compare_resources(connection: Connection, manager: Manager) -> Update:
+    """The differences in groups and meters."""
+    return Update(
+        groups=_differing(manager.groups(), await connection.dump_groups()),
+        meters=_differing(manager.meters(), await connection.dump_meters()),
+    )
+
+
+def compare_flows(
+    wanted: dict[bytes, bytes], present: Iterable[FlowEntry], layout: Layout
+) -> Difference:
+    """Uses `wanted` up. What a function has learned from traffic is no difference."""
+    found = Difference()
+    for entry in present:
+        instructions = wanted.get(entry.key)
+        if instructions is None:
+            if not is_learned(entry, layout):
+                found.update.flows[entry.key] = None
+                found.foreign.append(entry)
+        elif (
+            instructions == entry.instructions
+            and layout.cookies[entry.key[0]] == entry.cookie
+            and not (entry.hard_timeout or entry.idle_timeout)
+        ):
+            del wanted[entry.key]
+    found.update.flows.update(wanted)
+    return found
+
+
+def is_learned(entry: FlowEntry, layout: Layout) -> bool:
+    ours = entry.cookie & COOKIE_PREFIX_MASK == COOKIE_PREFIX
+    return ours and entry.hard_timeout > 0 and isinstance(layout.tables.get(entry.key[0]), Learned)
+
+
+def _differing(
+    wanted: Mapping[_Key, bytes], present: Mapping[_Key, bytes]
+) -> dict[_Key, bytes | None]:
+    changes: dict[_Key, bytes | None] = {key: None for key in present if key not in wanted}
+    return changes | {key: body for key, body in wanted.items() if present.get(key) != body}

@@ -1,0 +1,5 @@
+"""The `portwright` command."""
+
+from .app import main
+
+__all__ = ["main"]

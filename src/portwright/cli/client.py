@@ -1,0 +1,91 @@
+"""The control API's client. It speaks HTTP/1.0 itself: `http.client` takes longer to import than
+the agent takes to answer."""
+
+import json
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from portwright.agent import locations
+
+from .errors import BadInput, Failed
+
+_PATIENCE = 30.0
+
+
+class NoAgent(Failed):
+    pass
+
+
+class Refused(BadInput):
+    """`problems` are those of a state, as the model's `Problem` in JSON."""
+
+    def __init__(self, answer: dict[str, Any]) -> None:
+        super().__init__(answer["error"])
+        self.problems: list[dict[str, Any]] = answer.get("problems", [])
+
+
+class Client:
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path or _configured_socket()
+
+    def get(self, route: str, **query: object) -> Any:
+        return self._request("GET", route, query, b"", _PATIENCE)
+
+    def post(self, route: str, body: object = None, **query: object) -> Any:
+        """`body` is sent as JSON, or as it is if it is bytes. It waits as long as it takes."""
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        return self._request("POST", route, query, data, None)
+
+    def _request(
+        self, method: str, route: str, query: dict[str, object], body: bytes, timeout: float | None
+    ) -> Any:
+        given = {k: int(v) if isinstance(v, bool) else v for k, v in query.items() if v is not None}
+        head = (
+            f"{method} {route}?{urlencode(given)} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
+        with self._connect() as connection:
+            connection.settimeout(timeout)
+            try:
+                with suppress(BrokenPipeError):  # A refusal may come before all is sent.
+                    connection.sendall(head.encode() + body)
+                reply = b"".join(iter(lambda: connection.recv(1 << 20), b""))
+            except OSError as error:
+                raise Failed(f"the agent at {self.path} did not answer: {error}") from None
+        header, _, content = reply.partition(b"\r\n\r\n")
+        try:
+            status, answer = int(header.split()[1]), json.loads(content)
+        except (IndexError, ValueError):
+            raise Failed("the agent stopped or failed before it answered; see its log") from None
+        if status >= 500:
+            raise Failed(answer["error"])
+        if status >= 400:
+            raise Refused(answer)
+        return answer
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(str(self.path))
+        except OSError as error:
+            connection.close()
+            if isinstance(error, PermissionError):
+                raise Failed(f"only the agent's own user may use {self.path}; try sudo") from None
+            raise NoAgent(
+                f"no agent answers at {self.path}. Start one with `portwright agent`, or name its "
+                "socket with --socket or PORTWRIGHT_SOCKET."
+            ) from None
+        return connection
+
+
+def _configured_socket() -> Path:
+    if named := os.environ.get(locations.VARIABLES["socket"]):
+        return Path(named)
+    if os.access(locations.CONFIG_FILE, os.R_OK):
+        from portwright.agent.toml import read_toml
+
+        return Path(str(read_toml(locations.CONFIG_FILE).get("socket", locations.SOCKET)))
+    return Path(locations.SOCKET)
