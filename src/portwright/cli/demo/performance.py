@@ -25,8 +25,8 @@ _LOADING_SECONDS = 4
 def perform(script: Script) -> Results:
     cast = script.cast
     heavy = [actor for actor in cast.actors.values() if len(actor.rules) >= _MANY_RULES]
-    distinct_rules = len({id(rule) for actor in heavy for rule in actor.rules})
-    rate = round(distinct_rules // _LOADING_SECONDS, -2) or None
+    distinct_rules = len({id(rule) for actor in cast.actors.values() for rule in actor.rules})
+    rate = round(distinct_rules // _LOADING_SECONDS, -2) if heavy else None
     with Sandbox() as box:
         agent = box.start_agent(*(("--deferred-rate", rate) if rate else ()))
         stage = _Stage(box, agent, script)

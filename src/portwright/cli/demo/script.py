@@ -4,13 +4,14 @@ An attempt carries no expectation. The agent's explanation supplies that, and a 
 """
 
 import socket
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 from itertools import chain, islice, zip_longest
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-from portwright.model import Direction, Rule, StateObject
+from portwright.model import Direction, Ethertype, Rule, StateObject
 from portwright.policy import ICMP, TCP, UDP, Remote
 
 from .cast import Actor, Cast
@@ -53,25 +54,30 @@ class Script:
 def script_for(objects: Sequence[StateObject]) -> Script:
     """Tries a few rules of each port, and something that none of them names."""
     cast = Cast(objects, socket.gethostname())
-    turns = zip_longest(*(_attempts(cast, actor) for actor in cast.actors.values()))
+    turns = zip_longest(
+        *(_attempts(cast, actor, n) for n, actor in enumerate(cast.actors.values()))
+    )
     attempts = [*dict.fromkeys(filter(None, chain.from_iterable(turns)))][:MAX_ATTEMPTS]
     return Script(cast, sorted(attempts, key=lambda attempt: attempt.receiver))
 
 
-def _attempts(cast: Cast, actor: Actor) -> Iterator[Attempt]:
-    denies = [rule for rule in actor.rules if rule.action == "deny"][: _RULES_PER_PORT // 2]
+def _attempts(cast: Cast, actor: Actor, turn: int) -> Iterator[Attempt]:
+    """The most telling first: an allow rule, a TCP port that no rule names, denies, more allows."""
+
+    def trying(rules: Iterable[Rule]) -> Iterator[Attempt]:
+        return filter(None, (_attempt(cast, actor, rule) for rule in islice(rules, _LOOKED_AT)))
+
     allows = [rule for rule in actor.rules if rule.action == "allow"]
-    spread = allows[:: -max(1, len(allows) // _RULES_PER_PORT)][:_LOOKED_AT]
-    by_rules = filter(None, (_attempt(cast, actor, rule) for rule in (*denies, *spread)))
-    yield from islice(by_rules, 1)
-    if actor.addresses:
-        named = {rule.port_range_min for rule in actor.rules}
-        port = next((port for port in range(23, 65536) if port not in named), 23)
-        ethertype: Literal["IPv4", "IPv6"] = "IPv4" if actor.address(4) else "IPv6"
-        yield from filter(
-            None, [_attempt(cast, actor, Rule("ingress", ethertype, TCP, port, port))]
-        )
-    yield from islice(by_rules, _RULES_PER_PORT - 1)
+    spread = deque(allows[:: -max(1, len(allows) // _RULES_PER_PORT)])
+    spread.rotate(-turn)  # so that ports with the same groups show different rules
+    allowed = trying(spread)
+    named = {rule.port_range_min for rule in actor.rules}
+    port = next((port for port in range(23, 65536) if port not in named), 23)
+    unnamed = (Rule("ingress", family, TCP, port, port) for family in get_args(Ethertype))
+    yield from islice(allowed, 1)
+    yield from islice(trying(unnamed), 1)
+    yield from islice(trying(rule for rule in actor.rules if rule.action == "deny"), 2)
+    yield from islice(allowed, _RULES_PER_PORT - 1)
 
 
 def _attempt(cast: Cast, actor: Actor, rule: Rule) -> Attempt | None:
