@@ -55,7 +55,8 @@ class Bindings:
     def __init__(
         self, settings: BindingSettings, bridge: str, datapath: str, stored: Mapping[str, bytes]
     ) -> None:
-        self._binder = Binder(Host(settings, bridge, datapath))
+        self._host = Host(settings, bridge, datapath)
+        self._binder = Binder(self._host)
         self._rows = {port_id: _decode(row) for port_id, row in stored.items()}
 
     def prepare(self, state: State, change: Change, is_local: Callable[[Port], bool]) -> Rows:
@@ -100,6 +101,7 @@ class Bindings:
             "driver": None,
             "has_groups": has_groups(port, state.security_groups.values()),
             "declined": [],
+            "host": msgspec.to_builtins(self._host),
         }
         if row := self._rows.get(port.id):
             return description | msgspec.structs.asdict(row.binding)

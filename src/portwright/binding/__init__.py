@@ -4,12 +4,14 @@ from .binder import Binder, Refusal, Unbound, has_groups
 from .details import (
     BridgeDetails,
     Details,
+    DeviceName,
     MacvtapDetails,
     OvsDetails,
     TapDetails,
     VebDetails,
     VhostUserDetails,
     read_details,
+    read_keys,
 )
 from .driver import Binding, BindingSettings, Declined, Driver, Host
 from .errors import BadBinding, UnknownVifType
@@ -24,6 +26,7 @@ __all__ = [
     "BridgeDetails",
     "Declined",
     "Details",
+    "DeviceName",
     "Driver",
     "Host",
     "MacvtapDetails",
@@ -38,5 +41,6 @@ __all__ = [
     "device_name",
     "has_groups",
     "read_details",
+    "read_keys",
     "read_profile",
 ]

@@ -20,7 +20,7 @@ S = TypeVar("S", bound=Struct)
 DeviceName = Annotated[str, Meta(pattern=DEVICE_PATTERN)]
 MacvtapMode = Literal["bridge", "vepa", "private", "passthrough"]
 
-_SOCKET_PATTERN = r"\A/[^\x00-\x1f\x7f\ufffe\uffff]*[^/\x00-\x1f\x7f\ufffe\uffff]\Z"
+_SOCKET_PATTERN = r"\A/[^\x00-\x1f\x7f-\x9f\ufffe\uffff]*[^/\x00-\x1f\x7f-\x9f\ufffe\uffff]\Z"
 _VLAN_PATTERN = r"\A(?:[0-9]{1,3}|[1-3][0-9]{3}|40[0-8][0-9]|409[0-4])\Z"
 PCI_PATTERN = r"\A[0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]\Z"
 _PATTERN_MEANINGS = {
@@ -37,7 +37,7 @@ Vlan = Annotated[int, Meta(ge=0, le=4094)] | Annotated[str, Meta(pattern=_VLAN_P
 
 
 class Details(Struct, frozen=True, kw_only=True):
-    """The keys of every type. The last three are ours, and override what the type implies."""
+    """The keys of every type. Those from `vif_edge` on are ours, and Nova ignores them."""
 
     port_filter: bool = False
     connectivity: Literal["l2", "l3", "legacy"] = "l2"
@@ -45,6 +45,7 @@ class Details(Struct, frozen=True, kw_only=True):
     vif_edge: str | None = None
     transport: str | None = None
     device_suffix: Annotated[str, Meta(pattern=SUFFIX_PATTERN)] | None = None
+    checksum_offload: bool | None = None
 
     @property
     def filtered(self) -> bool:

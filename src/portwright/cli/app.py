@@ -19,6 +19,11 @@ COMMANDS = {
     "explain": "explain",
     "pipeline": "pipeline",
     "flows": "pipeline",
+    "binding": "plugging",
+    "plug": "plugging",
+    "unplug": "plugging",
+    "render": "plugging",
+    "parts": "plugging",
 }
 
 

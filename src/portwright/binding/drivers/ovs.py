@@ -30,6 +30,9 @@ class OvsDriver(Driver):
                 "vhostuser_ovs_plug": True,
             }
             return Binding("vhostuser", details)
+        if self.host.datapath != "system":
+            # The userspace datapath forwards a frame as it is, without its checksum.
+            details["checksum_offload"] = False
         # The tap is there before the hypervisor starts, so its flows are too.
         return Binding("ovs", details | {"ovs_create_tap": True})
 

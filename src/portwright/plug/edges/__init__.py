@@ -1,0 +1,1 @@
+"""The built-in VIF edges: how a port joins the host's network."""

@@ -1,0 +1,139 @@
+"""Remembers how each port was plugged, so that unplugging needs neither the agent nor the port.
+
+An entry is written before the first change and deleted after the last, so whatever a crash leaves
+on the host has one. One lock makes all plugging on the host take turns.
+"""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from portwright.binding import Binding, BindingSettings, Host
+from portwright.model import Network, Port
+
+from .composition import Plug, compose
+from .errors import PlugError
+from .machine import Machine
+from .sysfs import Sysfs
+from .transaction import plug, unplug
+from .vif import Options, Vif
+
+
+class _Entry(Struct, frozen=True):
+    port: Port
+    network: Network
+    binding: Binding
+    options: Options
+    bridge: str
+    holds: str
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """What cannot change without taking the devices down."""
+        options = replace(self.options, model=None, queues=self.options.queues > 1)
+        port = self.port.mac_address, self.port.vnic_type, self.port.profile
+        return self.binding, options, port, self.holds
+
+
+class Journal:
+    """Plugging and unplugging by port id, with entries in `directory`."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+
+    async def plug(self, composed: Plug, machine: Machine) -> list[str]:
+        """Plugs a port, and says what changed. Refuses one that is plugged in another way."""
+        vif = composed.vif
+        options = replace(vif.options, transport=composed.transport)
+        holds = composed.host_end.identity
+        entry = _Entry(vif.port, vif.network, vif.binding, options, vif.host.bridge, holds)
+        path = self._path(vif.port.id)
+        async with self._turn():
+            old = _read(path)
+            if old and old.shape != entry.shape:
+                raise PlugError(
+                    f"it is plugged in another way (transport {old.options.transport}, "
+                    f"VNIC edge {old.options.vnic_edge}) or by another binding; unplug it first"
+                )
+            if old is None:
+                self._refuse_shared(holds)
+                _write(path, entry)
+            try:
+                return await plug(composed.steps, machine)
+            except PlugError as error:
+                if old is None and error.undone:
+                    path.unlink()
+                raise
+
+    async def unplug(self, port_id: str, machine: Machine) -> list[str] | None:
+        """Unplugs a port, and says what went. None: the port has no entry."""
+        path = self._path(port_id)
+        async with self._turn():
+            if (entry := _read(path)) is None:
+                return None
+            removed = await unplug(compose(_as_vif(entry)).steps, machine)
+            path.unlink()
+            return removed
+
+    def _refuse_shared(self, holds: str) -> None:
+        for other in filter(None, map(_read, self._directory.glob("*.json"))):
+            if other.holds == holds:
+                hint = "; give one a device_suffix in binding:vif_details"
+                raise PlugError(
+                    f"{holds} is held by port '{other.port.id}'{hint * holds.startswith('device')}"
+                )
+
+    def _path(self, port_id: str) -> Path:
+        digest = hashlib.sha256(port_id.encode(errors="surrogateescape")).hexdigest()
+        return self._directory / f"{digest[:32]}.json"
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        try:
+            self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with (self._directory / "lock").open("w") as lock:
+                # In a thread, as another task of this loop may be the holder.
+                await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+                yield
+        except OSError as error:
+            raise PlugError(f"{error.filename or self._directory}: {error.strerror}") from error
+
+
+class _Forgiving(Sysfs):
+    """The hardware may be gone by now. Only the hypervisor's configuration needed these names."""
+
+    def net_device(self, address: str) -> str:
+        return address
+
+    def vdpa_node(self, address: str) -> str:
+        return address
+
+
+def _as_vif(entry: _Entry) -> Vif:
+    # It was allowed then, and taking it away is always safe.
+    host = Host(BindingSettings(allow_unfiltered=True), entry.bridge)
+    return Vif(entry.port, entry.network, entry.binding, entry.options, host, sysfs=_Forgiving())
+
+
+def _read(path: Path) -> _Entry | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Entry)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _write(path: Path, entry: _Entry) -> None:
+    draft = path.with_suffix(".draft")
+    with draft.open("wb") as file:
+        file.write(msgspec.json.encode(entry))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

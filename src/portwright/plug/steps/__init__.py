@@ -1,0 +1,1 @@
+"""The steps that parts are made of."""

@@ -1,0 +1,36 @@
+"""A macvtap: a tap that stands on another device, and is opened as /dev/tap<index>."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from portwright.plug.endpoints import Lower, TapDevice
+from portwright.plug.transaction import Step
+from portwright.plug.vif import Vif
+
+from .links import Link, LinkSettings
+
+_FIRST_INDEX = 1 << 30
+
+
+def _index(vif: Vif) -> int:
+    """A fixed index gives the node a name that is known before the device is made."""
+    digest = hashlib.sha256(f"{vif.owner}/{vif.port.mac_address}".encode()).digest()
+    return _FIRST_INDEX + int.from_bytes(digest[:4]) % (_FIRST_INDEX - 1)
+
+
+def stand_on(
+    vif: Vif, end: TapDevice, device: str, mode: str, vlan: int | str | None = None
+) -> TapDevice:
+    return replace(end, maker="edge", lower=Lower(device, mode, f"/dev/tap{_index(vif)}", vlan))
+
+
+def make_macvtap(vif: Vif, end: TapDevice) -> Iterator[Step]:
+    if end.maker == "edge" and end.lower:
+        attributes = {
+            "index": _index(vif),
+            "address": vif.port.mac_address,
+            "macvtap_mode": end.lower.mode.replace("passthrough", "passthru"),
+        }
+        yield Link(end.name, "macvtap", vif.owner, attributes, lower=end.lower.name)
+        yield LinkSettings(end.name, vif.network.mtu)

@@ -1,0 +1,1 @@
+"""The built-in transports: how packets cross to the guest."""
