@@ -1,0 +1,55 @@
+"""A real agent and switch, with one wire for each port and the ports known by their ids."""
+
+from portwright.testing import wait_until
+from tests.support.states import NUMBERS, router, state
+
+
+class Host:
+    """By default its wires are `a` to `d` and `router`, all plugged."""
+
+    def __init__(self, box, *flags, config=None, ports=tuple(NUMBERS), plug=True):
+        self.box = box
+        self.agent = box.start_agent(*flags, config=config)
+        self.wires = dict(zip(ports, box.add_wires(ports, plug=plug), strict=True))
+
+    def load(self, *objects, salvage=False):
+        """Starts afresh: only these objects and the router, and no connections."""
+        self.load_state(state(router(), *objects), salvage=salvage)
+
+    def load_state(self, document, salvage=False):
+        self.agent.request("POST", f"/v1/apply?prune=1&wait=1&salvage={salvage:d}", document)
+        self.box.appctl("dpctl/flush-conntrack")
+        self.settle()
+
+    def change(self, *objects, salvage=False):
+        """Adds or replaces objects. With `salvage` they are taken as from Neutron, flaws and all."""
+        self.agent.request("POST", f"/v1/apply?wait=1&salvage={salvage:d}", state(*objects))
+        self.settle()
+
+    def settle(self):
+        """Waits until the switch has the whole state, for every plugged port."""
+        wait_until(self._knows_every_device, "the agent to see the devices")
+        self.agent.wait()
+        self.box.settle()
+
+    def _knows_every_device(self):
+        status = self.agent.status()
+        seen = {port["id"] for port in status["ports"] if port["ofport"] is not None}
+        listing = self.box.vsctl("--bare", "--columns=external_ids", "list", "Interface")
+        plugged = {word.removeprefix("iface-id=") for word in listing.split() if "iface-id" in word}
+        return plugged == seen.union(status["unknown_devices"])
+
+    def send(self, sender, frames):
+        """The ids of the ports that receive it."""
+        return self.send_each([(sender, frames)])[0]
+
+    def send_each(self, probes):
+        found = self.box.delivered_each((self.wires[id_], frames) for id_, frames in probes)
+        return [{wire.port_id for wire in wires} for wires in found]
+
+    def passes(self, sender, frames):
+        return bool(self.send(sender, frames))
+
+    def explain(self, port, direction, protocol, remote, **more):
+        question = {"port": port, "direction": direction, "protocol": protocol, "remote": remote}
+        return self.agent.request("POST", "/v1/explain", question | more)
