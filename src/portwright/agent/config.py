@@ -4,8 +4,9 @@ import os
 import re
 import socket
 from difflib import get_close_matches
+from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -20,6 +21,7 @@ from .errors import ConfigError
 from .toml import read_toml
 
 _T = TypeVar("_T")
+_BridgeName = Annotated[str, Meta(pattern=r"^[^/\s\x00]{1,15}\Z")]
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*?)`")
 
 
@@ -53,8 +55,33 @@ class ProviderSettings(_Section, frozen=True):
         return tuple(setting.service() for setting in self.services)
 
 
+class UplinkSettings(_Section, frozen=True):
+    bridge_mappings: dict[str, _BridgeName] = field(default_factory=dict)
+    local_ip: str | None = None
+    vxlan_port: Annotated[int, Meta(ge=1, le=65535)] = 4789
+    l2_population: bool = False
+    arp_responder: bool = False
+    peers: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(set(self.bridge_mappings.values())) < len(self.bridge_mappings):
+            raise ValueError("bridge_mappings gives one bridge to two physical networks")
+        if self.peers and self.local_ip is None:
+            raise ValueError("peers need a local_ip")
+        for address in (self.local_ip, *self.peers.values()):
+            if address is not None and tunnel_address(address) is None:
+                raise ValueError(f"a tunnel's end is an IPv4 address, not {address!r}")
+
+
+def tunnel_address(text: str) -> int | None:
+    try:
+        return int(IPv4Address(text)) or None
+    except ValueError:
+        return None
+
+
 class Config(_Section, frozen=True):
-    bridge: Annotated[str, Meta(pattern=r"^[^/\s\x00]{1,15}\Z")] = "br-int"
+    bridge: _BridgeName = "br-int"
     datapath: Literal["system", "netdev", "dummy"] | None = None
     host: str = field(default_factory=socket.gethostname)
     socket: Path = Path(locations.SOCKET)
@@ -68,8 +95,13 @@ class Config(_Section, frozen=True):
     disabled_extensions: tuple[str, ...] = ()
     provider: ProviderSettings = ProviderSettings()
     firewall: FilterSettings = FilterSettings()
+    uplinks: UplinkSettings = field(default_factory=UplinkSettings)
     binding: BindingSettings = field(default_factory=BindingSettings)
     extension: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.bridge in self.uplinks.bridge_mappings.values():
+            raise ValueError(f"{self.bridge} cannot be the integration bridge and a mapped one")
 
     def is_local(self, port: Port) -> bool:
         return port.host_id in (None, self.host)
@@ -107,6 +139,10 @@ def _path(kind: type, value: object) -> Path:
     return Path(value)
 
 
-def _setting_names(kind: type) -> list[str]:
-    _, components = msgspec.json.schema_components([kind], schema_hook=lambda _: {"type": "string"})
-    return [name for schema in components.values() for name in schema.get("properties", ())]
+def _setting_names(kind: object) -> list[str]:
+    """The names in a section and in those within it."""
+    if not (isinstance(kind, type) and issubclass(kind, Struct)):
+        return [name for inner in get_args(kind) for name in _setting_names(inner)]
+    return [
+        n for f in msgspec.structs.fields(kind) for n in (f.encode_name, *_setting_names(f.type))
+    ]

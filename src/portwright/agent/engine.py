@@ -1,47 +1,33 @@
-"""Keeps the switch equal to the desired state.
+"""The agent as its sources and its control API see it.
 
-One task writes to the switch, a bundle at a time, and before each it looks at the provider lane
-first. So a new port waits for at most the one chunk that is already under way.
+A change is checked, stored and only then handed to the reconciler, one change at a time. So what
+the switch gets has always been stored, and what was refused has changed nothing.
 """
 
 import asyncio
-import logging
-import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from portwright.model import Change, InvalidState, Key, State, StateObject, check_change, key_of
-from portwright.openflow import Connection, PacketIn, ProtocolError, Rejected
-from portwright.ovsdb import Interface
+from portwright.openflow import Connection
 from portwright.pipeline import Function
-from portwright.pipeline.layout import COOKIE_PREFIX, COOKIE_PREFIX_MASK
-from portwright.pipeline.manager import Manager, Update
-from portwright.pipeline.quarantine import Failure
-from portwright.policy import Directory, ProviderChooser
+from portwright.pipeline.manager import Manager
+from portwright.policy import Directory
 
-from .backlog import CHUNK
 from .bindings import Bindings, Rows
 from .config import Config
-from .drift import Drift
 from .errors import AgentError
+from .fabric import ALL_PEERS, Fabric, Overlay
 from .keeper import StoreKeeper
-from .pace import Pace
-from .packets import PacketHandler
-from .planner import Phase, Planner
-from .records import Records
+from .planner import Planner
+from .reconciler import Reconciler
 from .store import Store
-from .switch import HOW_TO_START, Switch
-from .waiters import Waiters
-from .writer import Refused, compare_flows, compare_resources, write
-
-log = logging.getLogger(__name__)
+from .switch import HOW_TO_START
 
 # How long a caller waits for a switch that is away, as it is during a restart.
 _SWITCH_PATIENCE = 10.0
-_PAUSE_AFTER_FAULT = 1.0
 
 
 class Engine:
@@ -52,29 +38,31 @@ class Engine:
         self.config = config
         self.directory = Directory()
         self.directory.apply(Change(tuple(contents.objects)))
+        self.state = self.directory.state
+        self.fabric = Fabric(config, self.state, contents.overlays)
         self.keeper = StoreKeeper(store, contents)
-        self.switch = Switch(config, self._devices_changed)
-        self.records = Records()
-        self.connection: Connection | None = None
-        # Set while the switch holds our flows and is being kept up.
-        self.in_control = asyncio.Event()
-        self._wake = asyncio.Event()
-        self.drift = Drift(self._wake.set)
-        # Held while a bundle is under way; the manager is then ahead of the switch.
-        self.writing = asyncio.Lock()
-        self._functions = functions
+        self.reconciler = Reconciler(config, self.directory, self.fabric, self.keeper, functions)
+        self.switch = self.reconciler.switch
+        self.records = self.reconciler.records
+        self.drift = self.reconciler.drift
+        self.in_control = self.reconciler.in_control
+        self.writing = self.reconciler.writing
         self._stored_bindings = contents.bindings
         self._submitting = asyncio.Lock()
-        self._waiters = Waiters()
-        self._pace = Pace(config.deferred_rate)
-        self._packets = PacketHandler(config, self.directory)
-        self._faults: list[tuple[str, str, Exception]] = []
-        self._reported: set[Failure] = set()
-        self._start_over()
+
+    # A restart of the switch replaces these three, so keep none of them across an `await`.
 
     @property
-    def state(self) -> State:
-        return self.directory.state
+    def manager(self) -> Manager:
+        return self.reconciler.manager
+
+    @property
+    def planner(self) -> Planner:
+        return self.reconciler.planner
+
+    @property
+    def connection(self) -> Connection | None:
+        return self.reconciler.connection
 
     @cached_property
     def bindings(self) -> Bindings:
@@ -94,8 +82,8 @@ class Engine:
 
     async def settled(self, keys: Sequence[Key] | None = None) -> None:
         """Waits until these objects, or all, are in the switch."""
-        done = self._waiters.add(keys)
-        self._wake.set()
+        done = self.reconciler.waiters.add(keys)
+        self.reconciler.wake()
         try:
             away = 0.0
             while not (await asyncio.wait([done], timeout=1))[0]:
@@ -109,19 +97,33 @@ class Engine:
             done.cancel()
         await self.keeper.flush()
 
+    async def set_overlay(
+        self,
+        peers: Iterable[str] | None = None,
+        networks: Mapping[str, Overlay | None] | None = None,
+    ) -> None:
+        """Replaces the list of all tunnel peers, and what is known of these networks elsewhere."""
+        overlays = dict(networks or {})
+        if peers is not None:
+            overlays[ALL_PEERS] = Overlay(tuple(sorted(set(peers))))
+        await asyncio.shield(self._set_overlays(overlays))
+
     async def run(self) -> None:
         """Runs until it is cancelled, which leaves the switch as it is."""
         await self.switch.open_database()
         try:
-            await self.submit(
-                lambda _: Change()
-            )  # New settings may bind what the old ones did not.
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.switch.keep_database())
-                while True:
-                    await self._session()
+            # New settings may bind a port that the old ones did not.
+            await self.submit(lambda _: Change())
+            await self.reconciler.run()
         finally:
             self.switch.close()
+
+    async def _set_overlays(self, overlays: Mapping[str, Overlay | None]) -> None:
+        async with self._submitting:
+            if overlays := self.fabric.differing(overlays):
+                await self.keeper.save_overlays(overlays)
+                self.fabric.set_overlays(overlays)
+                self.reconciler.wake()
 
     async def _submit(self, make: Callable[[State], Change], check: bool) -> Change:
         async with self._submitting:
@@ -132,8 +134,7 @@ class Engine:
             if change or rows:
                 await self.keeper.save(change, rows)
                 self.bindings.commit(rows)
-                self.planner.apply(change)
-                self._wake.set()
+                self.reconciler.apply(change)
             return change
 
     def _bind(self, change: Change, check: bool) -> tuple[Change, Rows]:
@@ -152,174 +153,3 @@ class Engine:
             for value in change.put
         )
         return self._bind(Change(put, change.remove), check=put == change.put)
-
-    def _start_over(self) -> None:
-        """A planner and a manager for an empty switch."""
-        provider = self.config.provider
-        chooser = ProviderChooser(provider.infrastructure(), provider.max_flows)
-        self.manager = Manager(self._functions(), self.keeper.allotments)
-        self.planner = Planner(self.directory, chooser, self.config.is_local)
-        for id_ in self.switch.devices.port_ids():
-            device = self.switch.devices.device(id_)
-            self.planner.set_device(id_, device.ofport if device else None)
-        self.planner.changed.update(self.records.ports)
-        self._fresh = self._replaying = True
-
-    def _devices_changed(self, devices: dict[str, Interface | None]) -> None:
-        for id_, device in devices.items():
-            self.planner.set_device(id_, device.ofport if device else None)
-            self.records.device_changed(id_, present=device is not None)
-        self._wake.set()
-
-    def _packet_in(self, packet: PacketIn) -> None:
-        if self.connection is not None:
-            self._faults += self._packets.handle(packet, self.manager, self.connection)
-            if self._faults:
-                self._wake.set()
-
-    async def _session(self) -> None:
-        """One OpenFlow connection, from its start to its loss."""
-        connection = self.connection = await self.switch.connect(self._packet_in)
-        connection.closed.add_done_callback(lambda _: self._wake.set())
-        pause = 0.0
-        try:
-            await connection.monitor(lambda table: self.drift.table_changed(table, self.manager))
-            async with self.writing:
-                await self._take_over(connection)
-            self.in_control.set()
-            while not connection.closed.done():
-                self._wake.clear()
-                async with self.writing:
-                    delay = await self._step(connection)
-                if delay:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(delay):
-                            await self._wake.wait()
-        except ConnectionError:
-            pass
-        except (Refused, Rejected, ProtocolError) as error:
-            log.error("the switch refused an update, so all is compared again: %s", error)
-            pause = _PAUSE_AFTER_FAULT
-        finally:
-            self.in_control.clear()
-            self.connection = None
-            connection.close()
-        log.warning("lost bridge %s; reconnecting", self.config.bridge)
-        await asyncio.sleep(pause)
-
-    async def _take_over(self, connection: Connection) -> None:
-        """An empty switch gets provider rules first. One that carries traffic gets only the
-        differences to the whole state, in one bundle."""
-        present = await connection.dump_flows()
-        if not present and not self._fresh:
-            self._start_over()
-        self._fresh = False
-        planner, manager = self.planner, self.manager
-        while present and (planner.has_urgent or planner.loads.queue):
-            manager.update(planner.urgent() if planner.has_urgent else planner.chunk(CHUNK)[0])
-            await asyncio.sleep(0)
-        manager.update(planner.urgent())
-        found = compare_flows(dict(manager.compiler.flows), present, manager.layout)
-        self.drift.report_foreign(
-            [e for e in found.foreign if e.cookie & COOKIE_PREFIX_MASK != COOKIE_PREFIX]
-        )
-
-        async def differences() -> Update:
-            update = await compare_resources(connection, manager)
-            wanted = dict(manager.compiler.flows)
-            update.flows = compare_flows(wanted, present, manager.layout).update.flows
-            update.zones = manager.pending().zones
-            return update
-
-        first = await compare_resources(connection, manager)
-        first.flows, first.zones = found.update.flows, manager.pending().zones
-        planner.changed.update(planner.ports)
-        size = await self._commit(connection, first, differences)
-        log.info("in control of bridge %s, after %d changes to it", self.config.bridge, size)
-
-    async def _step(self, connection: Connection) -> float:
-        """Does the most pressing thing. Returns how long nothing more is due."""
-        planner, manager = self.planner, self.manager
-        if self._replaying and not planner.has_urgent and not planner.loads.queue:
-            self._replaying = False
-            planner.established |= self.keeper.established & planner.ports.keys()
-            self.keeper.note(
-                {}, dict.fromkeys(self.keeper.established - planner.ports.keys(), False)
-            )
-            manager.restored()
-            await self._commit(connection, manager.pending())
-        urgent = planner.has_urgent or bool(self._faults)
-        self._waiters.mark_planned()
-        if urgent:
-            manager.update(planner.urgent())
-            while self._faults:
-                manager.fail(*self._faults.pop())
-            await self._commit(connection, manager.pending())
-        if not (self._replaying and not planner.loads.queue):
-            self._waiters.release(planner)
-        if urgent:
-            return 0
-        if not self.drift.delay():
-            await write(connection, await self.drift.look(connection, manager), manager.layout)
-            return 0
-        if not planner.loads.queue:
-            self._pace.rest()
-            return self.drift.delay()
-        allowance = CHUNK if self._replaying else self._pace.allowance(time.monotonic())
-        batch, added = planner.chunk(allowance)
-        if not batch and not allowance:
-            return min(self._pace.delay(time.monotonic()), self.drift.delay())
-        manager.update(batch)
-        await self._commit(connection, manager.pending())
-        self._pace.spend(0 if self._replaying else added, time.monotonic())
-        return 0
-
-    async def _commit(
-        self,
-        connection: Connection,
-        update: Update,
-        again: Callable[[], Awaitable[Update]] | None = None,
-    ) -> int:
-        """Writes an update, less what OVS refuses. Then it tells the records and the store."""
-        planner, manager = self.planner, self.manager
-        changed, planner.changed = planner.changed, set()
-        phases = {id_: planner.ports[id_].phase for id_ in changed if id_ in planner.ports}
-        blame = False
-        while True:
-            try:
-                await write(connection, update, manager.layout)
-                break
-            except Refused as refused:
-                # The first time, the cause may be a group or meter that someone has deleted.
-                if blame and not manager.reject(refused.refusal):
-                    raise
-                blame = True
-                update = await again() if again else manager.pending()
-                resources = await compare_resources(connection, manager)
-                update.groups |= resources.groups
-                update.meters |= resources.meters
-        self._record(changed | manager.confirm(), phases)
-        return len(update)
-
-    def _record(self, ports: set[str], phases: dict[str, Phase]) -> None:
-        """`phases` are those that the bundle brought about; the state may have moved on since."""
-        established = {}
-        for id_ in ports:
-            local = self.planner.ports.get(id_)
-            if local is None:
-                self.records.remove(id_)
-                established[id_] = False
-                continue
-            phase = phases.get(id_, local.phase)
-            if closed_by := self.manager.consequence(id_).closed_by:
-                self.records.set(id_, "error", str(closed_by))
-            else:
-                self.records.set(id_, phase, local.error if phase == "error" else None)
-                if phase == "complete":
-                    established[id_] = True
-        self.keeper.note(self.manager.take_journal(), established)
-        if self.manager.quarantine or self._reported:
-            failures = set(self.manager.quarantine)
-            for failure in failures - self._reported:
-                log.error("%s", failure, extra={"function": failure.function})
-            self._reported = failures

@@ -2,7 +2,7 @@
 
 from importlib.metadata import EntryPoint, entry_points
 
-from portwright.functions import FILTERS, Forwarding
+from portwright.functions import FILTERS, ArpResponder, Forwarding
 from portwright.pipeline import Function
 
 from .config import Config, convert
@@ -21,6 +21,8 @@ def load_functions(config: Config) -> list[Function]:
             raise ConfigError(f"no extension named '{name}' is installed; there are: {known}")
     wanted = dict.fromkeys((*DEFAULT_EXTENSIONS, *config.extensions))
     functions: list[Function] = [*(kind(config.firewall) for kind in FILTERS), Forwarding()]
+    if config.uplinks.arp_responder:
+        functions.append(ArpResponder())
     for name in wanted:
         if name not in config.disabled_extensions:
             functions += _instantiate(installed[name], config.extension.get(name, {}))

@@ -9,6 +9,7 @@ from portwright.model import Change
 from portwright.pipeline.allotments import Journal
 
 from .errors import AgentError
+from .fabric import Overlay
 from .store import Contents, Store
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,10 @@ class StoreKeeper:
     async def save(self, change: Change, bindings: Mapping[str, bytes | None]) -> None:
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(self._thread, self._store.save, change, bindings)
+
+    async def save_overlays(self, overlays: Mapping[str, Overlay | None]) -> None:
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(self._thread, self._store.save_overlays, overlays)
 
     def note(self, journal: Journal, established: Mapping[str, bool]) -> None:
         for key, number in journal.items():

@@ -17,6 +17,7 @@ def status(engine: Engine) -> dict[str, Any]:
             "datapath": engine.switch.datapath,
             "connected": engine.in_control.is_set(),
             "database": engine.switch.has_database,
+            "physical": {bridge.name: bridge.connected for bridge in engine.reconciler.physical},
         },
         "ports": [port_status(engine, id_) for id_ in known],
         "unknown_devices": unknown,
@@ -58,6 +59,8 @@ def port_warnings(engine: Engine, id_: str) -> list[str]:
     warnings = engine.switch.devices.warnings(id_)
     for group in local.groups:
         warnings += engine.directory.warnings(group)
+    if local.bound is not None:
+        warnings += engine.fabric.warnings(local.bound.network)
     if local.capped:
         cap = engine.config.provider.max_flows
         warnings.append(f"its provider rules pass the cap of {cap} flows; the rest are deferred")

@@ -1,4 +1,4 @@
-"""The agent's SQLite store: the desired state, bindings, and the numbers that it has allotted.
+"""The agent's SQLite store: the desired state, bindings, tunnels and allotted numbers.
 
 A change to the state is on the disk before it is acknowledged. A store that is damaged, or newer
 than this release, is never repaired or replaced: the agent stops and leaves it alone.
@@ -19,6 +19,7 @@ from portwright.model import TYPES, Change, StateObject, key_of
 from portwright.pipeline.allotments import Journal
 
 from .errors import AgentError
+from .fabric import Overlay
 
 FORMAT = 1
 FILE_NAME = "state.sqlite"
@@ -31,12 +32,14 @@ CREATE TABLE objects (
     kind TEXT NOT NULL, id TEXT NOT NULL, body BLOB NOT NULL, crc INTEGER NOT NULL,
     PRIMARY KEY (kind, id));
 CREATE TABLE bindings (port TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE overlays (network TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE allotments (
     pool TEXT NOT NULL, name TEXT NOT NULL, number INTEGER NOT NULL,
     PRIMARY KEY (pool, name)) WITHOUT ROWID;
 CREATE TABLE established (port TEXT PRIMARY KEY) WITHOUT ROWID;
 PRAGMA journal_mode = WAL;
 """
+_decode_overlay = msgspec.json.Decoder(Overlay).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,7 @@ class Contents:
 
     objects: list[StateObject]
     bindings: dict[str, bytes]
+    overlays: dict[str, Overlay]
     allotments: dict[tuple[str, str], int]
     established: set[str]
 
@@ -84,6 +88,7 @@ class Store:
             return Contents(
                 [_decode(*row) for row in query("SELECT kind, id, body, crc FROM objects")],
                 dict(query("SELECT port, body FROM bindings")),
+                {id_: _decode_overlay(body) for id_, body in query("SELECT * FROM overlays")},
                 {(p, name): n for p, name, n in query("SELECT pool, name, number FROM allotments")},
                 {port for (port,) in query("SELECT port FROM established")},
             )
@@ -105,6 +110,15 @@ class Store:
                     db.execute("DELETE FROM bindings WHERE port = ?", (port,))
                 else:
                     db.execute("INSERT OR REPLACE INTO bindings VALUES (?, ?)", (port, body))
+
+    def save_overlays(self, overlays: Mapping[str, Overlay | None]) -> None:
+        with self._transaction("FULL") as db:
+            for network, overlay in overlays.items():
+                if overlay is None:
+                    db.execute("DELETE FROM overlays WHERE network = ?", (network,))
+                else:
+                    row = network, msgspec.json.encode(overlay)
+                    db.execute("INSERT OR REPLACE INTO overlays VALUES (?, ?)", row)
 
     def save_progress(self, allotments: Journal, established: Mapping[str, bool]) -> None:
         """These need only outlive the process: a loss of power takes the flows as well."""

@@ -11,6 +11,7 @@ from portwright.ovsdb import Database, Interface, OvsdbError, appctl
 from .config import Config
 from .devices import Devices
 from .errors import AgentError
+from .uplink_ports import add_uplink_ports, check_mapped_bridges
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,12 @@ class Switch:
     def has_database(self) -> bool:
         return self._database is not None and not self._database.closed.done()
 
+    @property
+    def database(self) -> Database:
+        if self._database is None:
+            raise ConnectionError("Open vSwitch's database is not open")
+        return self._database
+
     async def open_database(self) -> None:
         """Takes the bridge, and learns its interfaces."""
         config = self._config
@@ -54,14 +61,15 @@ class Switch:
             nonlocal first
             gone = dict.fromkeys(self.devices.interfaces) if first else {}
             first = False
-            if moved := self.devices.update(gone | changes):
-                self._on_devices(moved)
+            self._on_devices(self.devices.update(gone | changes))
 
         try:
             if not await database.lock(config.bridge):
                 raise AgentError(f"another Portwright agent already runs bridge {config.bridge}")
             await database.ensure_bridge(config.bridge, config.datapath)
             self.datapath = (await database.bridges())[config.bridge].datapath_type
+            if self._database is None:
+                await check_mapped_bridges(database, config, self.datapath)
             await database.watch(config.bridge, on_change)
         except BaseException as error:
             database.close()
@@ -89,9 +97,9 @@ class Switch:
         while True:
             connection = None
             try:
-                assert self._database is not None
-                await self._database.ensure_bridge(config.bridge, self.datapath)
-                await self._database.settle()
+                await self.database.ensure_bridge(config.bridge, self.datapath)
+                await add_uplink_ports(self.database, config)
+                await self.database.settle()
                 path = config.ovs_rundir / f"{config.bridge}.mgmt"
                 connection = await Connection.open(path, on_packet)
                 await connection.configure()

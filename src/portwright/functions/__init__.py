@@ -1,6 +1,7 @@
 """The built-in functions. They use nothing of the flow manager but its public API."""
 
 from .anti_spoofing import AntiSpoofing
+from .arp_responder import ArpResponder
 from .firewall import EgressFirewall, IngressFirewall
 from .forwarding import Forwarding
 from .frame_filter import FrameFilter
@@ -12,6 +13,7 @@ FILTERS = (AntiSpoofing, EgressFirewall, EgressRules, FrameFilter, IngressFirewa
 __all__ = [
     "FILTERS",
     "AntiSpoofing",
+    "ArpResponder",
     "EgressFirewall",
     "EgressRules",
     "FilterSettings",

@@ -112,6 +112,18 @@ class Database:
             elif changes := _adoption(name, bridge, datapath):
                 await self.transact(*changes)
 
+    async def allow_openflow(self, name: str) -> bool:
+        """Lets us speak to a bridge that is otherwise left alone. Says whether it exists."""
+        bridge = (await self.bridges()).get(name)
+        if bridge is not None and (changes := _protocol_changes(name, bridge)):
+            await self.transact(*changes)
+        return bridge is not None
+
+    async def ofport(self, interface: str) -> int | None:
+        (row,) = await self._select(select("Interface", named(interface), "ofport"))
+        number: int | None = optional(row["ofport"]) if row else None
+        return None if number == -1 else number
+
     async def watch(
         self, bridge: str, on_change: Callable[[dict[str, Interface | None]], None]
     ) -> None:
@@ -232,9 +244,13 @@ def _adoption(name: str, bridge: Bridge, datapath: str | None) -> list[Operation
     # Any change to the fail mode wipes the flows.
     if bridge.fail_mode != "secure":
         changes.append(update("Bridge", named(name), {"fail_mode": "secure"}))
+    return changes + _protocol_changes(name, bridge)
+
+
+def _protocol_changes(name: str, bridge: Bridge) -> list[Operation]:
     if bridge.protocols and _PROTOCOL not in bridge.protocols:
-        changes.append(mutate("Bridge", named(name), ["protocols", "insert", _PROTOCOL]))
-    return changes
+        return [mutate("Bridge", named(name), ["protocols", "insert", _PROTOCOL])]
+    return []
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ from .actions import (
     Pop,
     Push,
     Redirect,
+    Reflect,
     SendToAgent,
     Set,
     Spread,
@@ -59,8 +60,8 @@ from .matches import (
     to_ports,
     to_prefix,
 )
-from .metadata import COPIED, DESTINATION, NETWORK, PORT, REDIRECTED, SOURCE
-from .subjects import Answer, BoundPort, PacketEvent, Record
+from .metadata import COPIED, DESTINATION, FROM_UPLINK, NETWORK, PORT, REDIRECTED, SOURCE
+from .subjects import Answer, BoundPort, PacketEvent, Record, RemotePort
 
 __all__ = [
     "COPIED",
@@ -69,6 +70,7 @@ __all__ = [
     "DROP",
     "EGRESS",
     "FAMILIES",
+    "FROM_UPLINK",
     "INGRESS",
     "IPV4",
     "IPV6",
@@ -108,7 +110,9 @@ __all__ = [
     "Push",
     "Record",
     "Redirect",
+    "Reflect",
     "Register",
+    "RemotePort",
     "SendToAgent",
     "Set",
     "Settings",

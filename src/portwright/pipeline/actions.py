@@ -100,6 +100,10 @@ class Redirect(Struct, frozen=True):
     readdress: bool = True
 
 
+class Reflect(Struct, frozen=True):
+    """Like `Redirect`, to the local port that sent the packet: a flow's way to answer it."""
+
+
 class Copy(Struct, frozen=True):
     """Like `Redirect` for a copy, while the packet itself goes on. Copies are not copied."""
 
@@ -142,4 +146,4 @@ class Fan(Struct, frozen=True):
     branches: tuple[tuple[object, ...], ...]
 
 
-ENDINGS = (Exit, Goto, Track, Spread, Redirect)
+ENDINGS = (Exit, Goto, Track, Spread, Redirect, Reflect)

@@ -18,6 +18,7 @@ from .actions import (
     Pop,
     Push,
     Redirect,
+    Reflect,
     SendToAgent,
     Set,
     Spread,
@@ -54,7 +55,7 @@ def check_actions(function: Function, table: AnyTable, actions: Sequence[object]
             raise FlowError(f"{table} must return, so it cannot {describe_action(endings[0])}")
     elif len(endings) != 1 or not isinstance(actions[-1], ENDINGS):
         raise FlowError(
-            "a flow must end, once, with NEXT, DONE, DROP, Goto, Track, Spread or Redirect"
+            "a flow must end, once, with NEXT, DONE, DROP, Goto, Track, Spread, Redirect or Reflect"
         )
     _check_stack(actions)
 
@@ -131,7 +132,7 @@ def _check_action(function: Function, table: AnyTable, action: object) -> None:
             _check_jump(function, table, target, Table)
         case Redirect() if function.direction == "egress" and function.slot <= Slot.FILTER:
             raise FlowError("a redirect before the postfilter slot would skip the sender's filter")
-        case Commit() | Redirect() | Copy():
+        case Commit() | Redirect() | Reflect() | Copy():
             pass
         case Limit(rate) | SendToAgent(rate=rate):
             if rate < 1:

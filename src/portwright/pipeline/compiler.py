@@ -22,7 +22,7 @@ from .layout import Layout
 from .linker import Linker
 from .quarantine import HOST, Failure, Quarantine, Scope
 from .stages import Attachment, Chain, Deflector, Stage
-from .subjects import BoundPort
+from .subjects import BoundPort, Piece, RemotePort, Segment, Uplink
 from .text import describe_match
 
 # Stops a function that never stops yielding.
@@ -38,7 +38,7 @@ class Flood(Struct, frozen=True):
     chunks: tuple[int, ...]
 
 
-Subject = Host | Network | Flood | BoundPort | Attachment | GroupOutline | Clause | Member
+Subject = Host | Network | Flood | BoundPort | Attachment | GroupOutline | Piece
 _Hook = Callable[[Any], Iterable[Flow]]
 
 _SCOPES: dict[type, Callable[[Any], Scope]] = {
@@ -50,6 +50,10 @@ _SCOPES: dict[type, Callable[[Any], Scope]] = {
     GroupOutline: lambda group: Scope("group", group.id),
     Clause: lambda clause: Scope("group", clause.rule_set.group),
     Member: lambda member: Scope("remote", member.remote.id),
+    Segment: lambda segment: Scope("network", segment.network.id),
+    # No port is closed for the sake of another host.
+    RemotePort: lambda remote: Scope("uplink", remote.vtep),
+    Uplink: lambda uplink: Scope("uplink", uplink.name),
 }
 
 
@@ -82,7 +86,7 @@ class Compiler:
         return unit.subject if unit else None
 
     def add(self, name: Hashable, subject: Subject) -> None:
-        """Equal rules and members are their own name, and are counted."""
+        """A piece is its own name, and equal ones are counted."""
         if name in self._units:
             self._repeats[name] += 1
         else:
@@ -202,6 +206,9 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
         own = (f for f in functions if getattr(type(f), method, inherited) is not inherited)
         return [(function, getattr(function, method)) for function in own]
 
+    def of_stages(method: str) -> list[tuple[Function, _Hook]]:
+        return [(f, hook) for f, hook in overriding(method) if isinstance(f, Stage)]
+
     def without_subject(hook: Any) -> _Hook:
         return lambda _: hook()
 
@@ -211,7 +218,10 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
         Network: overriding("network_flows"),
         Flood: [(deflector, lambda flood: deflector.flood_flows(flood.network, flood.chunks))],
         BoundPort: overriding("port_flows"),
-        Attachment: [pair for pair in overriding("attachment_flows") if isinstance(pair[0], Stage)],
+        Attachment: of_stages("attachment_flows"),
+        Uplink: of_stages("uplink_flows"),
+        Segment: of_stages("segment_flows"),
+        RemotePort: overriding("remote_flows"),
         GroupOutline: overriding("group_flows"),
         Clause: overriding("clause_flows"),
         Member: overriding("member_flows"),

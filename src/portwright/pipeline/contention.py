@@ -9,7 +9,7 @@ from msgspec import Struct
 from portwright.openflow.fields import Field
 from portwright.policy import Clause, Member
 
-from .actions import Learn, Move, Pop, Push, Redirect, Set, Spread
+from .actions import Learn, Move, Pop, Push, Redirect, Reflect, Set, Spread
 from .compiler import NamedFlow
 from .declarations import DROP, Slot, Table
 from .flowset import matches_overlap
@@ -94,7 +94,7 @@ def _consumes(function: Function, ours: Sequence[NamedFlow], theirs: Sequence[Na
     matching = [n for n in theirs if isinstance(n.flow.table, Table) and n.flow.priority]
     for named in ours:
         for action in _flattened(named.flow.actions):
-            if isinstance(action, Redirect):
+            if isinstance(action, Redirect | Reflect):
                 verb = "redirects"
             elif action is DROP and function.slot is not Slot.FILTER:
                 verb = "drops"

@@ -9,7 +9,7 @@ from portwright.model import Direction, Network
 from portwright.policy import Clause, GroupOutline, Member
 
 from .declarations import Declaration, Flow, Slot
-from .subjects import Answer, BoundPort, PacketEvent, Record
+from .subjects import Answer, BoundPort, PacketEvent, Record, RemotePort
 
 INGRESS: Direction = "ingress"
 EGRESS: Direction = "egress"
@@ -78,6 +78,10 @@ class Function:
 
     def member_flows(self, member: Member) -> Iterable[Flow]:
         """Flows for one address of a remote that such a rule names. They are deferred too."""
+        return ()
+
+    def remote_flows(self, remote: RemotePort) -> Iterable[Flow]:
+        """Flows for a port of another host, on a VXLAN network that this host is on too."""
         return ()
 
     def serves(self, port: BoundPort) -> bool:

@@ -23,6 +23,7 @@ from .actions import (
     Pop,
     Push,
     Redirect,
+    Reflect,
     SendToAgent,
     Set,
     Spread,
@@ -35,7 +36,7 @@ from .declarations import DROP, AnyTable, Exit, Flow, Label, Learned, Register
 from .errors import FlowError
 from .function import Function
 from .layout import COOKIE_PREFIX, Layout
-from .metadata import DESTINATION, DROPPED_IN, PORT, PORT_POOL, READDRESS
+from .metadata import DESTINATION, DROPPED_IN, PORT, PORT_POOL, READDRESS, SOURCE
 from .stages import DISCARD, Deflector, Stage
 
 # A port's number is its conntrack zone. Neutron's own drivers count theirs up from 1 and 4097.
@@ -199,6 +200,9 @@ class _Translation:
                 return [wire.Conntrack(self._bits(PORT), commit=True, actions=marking)]
             case Redirect(port_id, readdress):
                 return self._retag(port_id, readdress, Goto(Deflector.redirects))
+            case Reflect():
+                back = Move(SOURCE, DESTINATION), Set(READDRESS, 0), Goto(Deflector.redirects)
+                return self.actions(back)
             case Copy(port_id, readdress):
                 return [wire.Clone(self._retag(port_id, readdress, Goto(Deflector.copies)))]
             case Fork(actions):

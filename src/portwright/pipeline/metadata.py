@@ -12,9 +12,21 @@ SOURCE = Label(16, public=True, pool=PORT_POOL).bound(MANAGER, "source")
 # Set by forwarding functions. A packet that has none is flooded.
 DESTINATION = Label(16, public=True, pool=PORT_POOL).bound(MANAGER, "destination")
 NETWORK = Label(16, public=True, pool="network").bound(MANAGER, "network")
+# The packet comes from another host. It skips egress up to the forwarding slot, and has no `PORT`.
+FROM_UPLINK = Register(public=True).bound(MANAGER, "from_uplink")
 COPIED = Register(public=True).bound(MANAGER, "copied")
 REDIRECTED = Register(public=True).bound(MANAGER, "redirected")
 READDRESS = Register().bound(MANAGER, "readdress")
 DROPPED_IN = Register(8).bound(MANAGER, "dropped_in")
 
-FIXED_REGISTERS = (PORT, SOURCE, DESTINATION, NETWORK, COPIED, REDIRECTED, READDRESS, DROPPED_IN)
+FIXED_REGISTERS = (
+    PORT,
+    SOURCE,
+    DESTINATION,
+    NETWORK,
+    FROM_UPLINK,
+    COPIED,
+    REDIRECTED,
+    READDRESS,
+    DROPPED_IN,
+)

@@ -16,7 +16,7 @@ from .subjects import BoundPort
 
 
 class Scope(NamedTuple):
-    kind: Literal["host", "network", "port", "group", "remote"]
+    kind: Literal["host", "network", "port", "group", "remote", "uplink"]
     id: str = ""
 
     def __str__(self) -> str:

@@ -2,6 +2,8 @@
 
     tagging -> egress functions -> output -> deflector -> ingress functions -> input
 
+A packet from an uplink is tagged too, and joins egress at the forwarding slot.
+
 A port with no flows here is closed: nothing that it sends is tagged, and nothing is given to it.
 """
 
@@ -11,23 +13,33 @@ from itertools import pairwise
 from msgspec import Struct
 
 from portwright.openflow import actions as wire
-from portwright.openflow.fields import ETH_DST, IN_PORT, PORT_CONTROLLER
+from portwright.openflow.fields import (
+    ETH_DST,
+    IN_PORT,
+    PORT_CONTROLLER,
+    TUN_DST,
+    TUN_ID,
+    TUN_SRC,
+    VLAN_PRESENT,
+    VLAN_VID,
+)
 
 from .actions import Fan, Fork, Goto, Set, Spread
-from .declarations import DONE, DROP, AnyTable, Drops, Flow, Lookup, Register, Table, Term
+from .declarations import DONE, DROP, AnyTable, Drops, Flow, Lookup, Register, Slot, Table, Term
 from .function import EGRESS, INGRESS, Function
 from .layout import Layout
-from .matches import on_port
+from .matches import UNTAGGED, on_port
 from .metadata import (
     COPIED,
     DESTINATION,
+    FROM_UPLINK,
     NETWORK,
     PORT,
     READDRESS,
     REDIRECTED,
     SOURCE,
 )
-from .subjects import BoundPort
+from .subjects import BoundPort, Segment, Uplink, uplink_label
 
 # A flood reaches this many ports on one budget of 4,096 table lookups; see `MAX_LOOKUPS`.
 CHUNK = 8
@@ -46,6 +58,12 @@ class Stage(Function):
     def attachment_flows(self, attachment: Attachment) -> Iterable[Flow]:
         return ()
 
+    def uplink_flows(self, uplink: Uplink) -> Iterable[Flow]:
+        return ()
+
+    def segment_flows(self, segment: Segment) -> Iterable[Flow]:
+        return ()
+
 
 class Tagging(Stage):
     """Tells which port and network a packet comes from."""
@@ -53,6 +71,8 @@ class Tagging(Stage):
     name = "tagging"
     direction = EGRESS
     ports = Table(miss=DROP)
+    segments = Table(miss=DROP)
+    onward = Table(miss=DROP)
 
     def flows(self) -> Iterator[Flow]:
         # The agent's answers, and traces of ingress, come with their destination set.
@@ -69,6 +89,26 @@ class Tagging(Stage):
             DONE,
         )
 
+    def uplink_flows(self, uplink: Uplink) -> Iterator[Flow]:
+        peer = [] if uplink.vtep is None else [TUN_SRC.eq(uplink.vtep)]
+        yield self.ports.flow(
+            [IN_PORT.eq(uplink.ofport), *peer],
+            wire.CtClear(),
+            Set(SOURCE, uplink_label(uplink.name)),
+            Set(FROM_UPLINK, 1),
+            Goto(self.segments),
+        )
+
+    def segment_flows(self, segment: Segment) -> Iterator[Flow]:
+        network, number = segment.network, segment.network.segmentation_id or 0
+        arrival, enter = IN_PORT.eq(segment.ofport), (Set(NETWORK, network.id), Goto(self.onward))
+        if network.network_type == "vlan":
+            tag = VLAN_VID.eq(VLAN_PRESENT | number)
+            yield self.segments.flow([arrival, tag], wire.PopVlan(), *enter)
+        else:
+            mark = TUN_ID.eq(number) if network.network_type == "vxlan" else UNTAGGED
+            yield self.segments.flow([arrival, mark], *enter)
+
 
 class Output(Stage):
     """Sends a packet where forwarding has addressed it."""
@@ -76,10 +116,38 @@ class Output(Stage):
     name = "output"
     direction = EGRESS
     route = Table(miss=DONE)
+    send = Table(miss=DROP)
     discard = Lookup()
 
     def flows(self) -> Iterator[Flow]:
         yield self.route.flow([DESTINATION.eq(None)], Goto(Deflector.flood))
+
+    def uplink_flows(self, uplink: Uplink) -> Iterator[Flow]:
+        # Nothing goes from one uplink to another, so this host can make no loop.
+        match = [DESTINATION.eq(uplink_label(uplink.name)), FROM_UPLINK.eq(0)]
+        yield self.route.flow(match, *self._towards(uplink.vtep))
+
+    def segment_flows(self, segment: Segment) -> Iterator[Flow]:
+        network, number = segment.network, segment.network.segmentation_id or 0
+        here, out = NETWORK.eq(network.id), wire.Output(segment.ofport)
+        peers: Sequence[int | None] = [None]
+        if network.network_type == "vxlan":
+            peers = segment.vteps
+            yield self.send.flow([here], Set(TUN_ID, number), out)
+        elif network.network_type == "vlan":
+            yield self.send.flow([here], wire.PushVlan(), Set(VLAN_VID, VLAN_PRESENT | number), out)
+        else:
+            # A tagged frame would enter one of the VLAN networks on the same wire.
+            yield self.send.flow([here, UNTAGGED], out)
+        yield self.route.flow(
+            [here, DESTINATION.eq(None), FROM_UPLINK.eq(0)],
+            *(Fork(self._towards(peer)) for peer in peers),
+            Goto(Deflector.flood),
+            priority=200,
+        )
+
+    def _towards(self, vtep: int | None) -> tuple[object, ...]:
+        return *(() if vtep is None else (Set(TUN_DST, vtep),)), Goto(self.send)
 
 
 class Deflector(Stage):
@@ -173,6 +241,10 @@ class Chain(Stage):
                 yield table.flow([], *(() if silent else (table.miss,)), priority=0)
         for function, following in pairwise(layout.chain):
             yield self._link(function, [], following.declared(Table)[0], priority=0)
+        for function, following in pairwise(layout.chain):
+            if following.slot is Slot.FORWARDING or isinstance(following, Output):
+                yield Tagging.onward.flow([], Goto(layout.exits[function.name]))
+                break
         for direction, discard in DISCARD.items():
             watchers = [f for f in layout.functions.values() if f.direction == direction]
             tables = [table for function in watchers for table in function.declared(Drops)]

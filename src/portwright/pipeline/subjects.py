@@ -1,8 +1,8 @@
 """What functions are told, and what they may answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -46,14 +46,53 @@ class Plugged(Struct, frozen=True):
     ofport: int
 
 
+class RemotePort(Struct, frozen=True):
+    """A MAC that stands behind another host's tunnel endpoint, `vtep`."""
+
+    network: str
+    mac: str
+    ips: tuple[str, ...]
+    vtep: str
+
+    @property
+    def uplink(self) -> Hashable:
+        """The `DESTINATION` that leads there."""
+        return uplink_label(self.vtep)
+
+
+def uplink_label(name: str) -> Hashable:
+    """A physical network's or a tunnel peer's name among the ports, which no port's id equals."""
+    return "uplink", name
+
+
+class Uplink(Struct, frozen=True):
+    """A way off this host: a physical network, or with `vtep` (an IPv4 address), a tunnel peer."""
+
+    name: str
+    ofport: int
+    vtep: int | None = None
+
+
+class Segment(Struct, frozen=True):
+    """How a network crosses the uplinks on `ofport`. A VXLAN network floods to `vteps`."""
+
+    network: Network
+    ofport: int
+    vteps: tuple[int, ...] = ()
+
+
+# What is known by its value alone, and so is added or removed but never changed.
+Piece: TypeAlias = Clause | Member | RemotePort | Uplink | Segment
+
+
 @dataclass(slots=True)
 class Batch:
-    """Changes that reach the switch together. `None` takes a port or a group away."""
+    """Changes that reach the switch together. `None` takes something away."""
 
     ports: dict[str, Plugged | None] = field(default_factory=dict)
     groups: dict[str, GroupOutline | None] = field(default_factory=dict)
-    add: list[Clause | Member] = field(default_factory=list)
-    remove: list[Clause | Member] = field(default_factory=list)
+    add: list[Piece] = field(default_factory=list)
+    remove: list[Piece] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return bool(self.ports or self.groups or self.add or self.remove)

@@ -19,6 +19,7 @@ from .actions import (
     Pop,
     Push,
     Redirect,
+    Reflect,
     SendToAgent,
     Set,
     Spread,
@@ -62,6 +63,8 @@ def describe_action(action: object) -> str:
             return f"fork ({describe_actions(actions)})"
         case Redirect(port_id) | Copy(port_id):
             return f"{type(action).__name__.lower()} to {port_id}"
+        case Reflect():
+            return "reflect to the sender"
         case Learn(table, terms, load):
             return f"learn into {table} ({_pairs(terms)}: set {_pairs(load)})"
         case SendToAgent(topic, rate):
@@ -82,6 +85,8 @@ def _name(value: Hashable) -> str:
         return f"{value.group}/{value.action}{remote}"
     if isinstance(value, Remote):
         return value.id
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
     return "none" if value is None else str(value)
 
 

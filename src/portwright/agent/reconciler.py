@@ -1,0 +1,272 @@
+"""Keeps the switch equal to the desired state, over one OpenFlow connection after another.
+
+One task writes to the switch, a bundle at a time, and before each it looks at the provider lane
+first. So a new port waits for at most the one chunk that is already under way.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+
+from portwright.model import Change
+from portwright.openflow import Connection, FlowEntry, PacketIn, ProtocolError, Rejected
+from portwright.ovsdb import Interface
+from portwright.pipeline import Function
+from portwright.pipeline.layout import COOKIE_PREFIX, COOKIE_PREFIX_MASK
+from portwright.pipeline.manager import Manager, Update
+from portwright.pipeline.quarantine import Failure
+from portwright.policy import Directory, ProviderChooser
+
+from .backlog import CHUNK
+from .config import Config
+from .drift import Drift
+from .fabric import Fabric
+from .keeper import StoreKeeper
+from .pace import Pace
+from .packets import PacketHandler
+from .physical import PhysicalBridge
+from .planner import Phase, Planner
+from .records import Records
+from .switch import Switch
+from .waiters import Waiters
+from .writer import Refused, compare_flows, compare_resources, write
+
+log = logging.getLogger(__name__)
+
+_PAUSE_AFTER_FAULT = 1.0
+
+
+class Reconciler:
+    def __init__(
+        self,
+        config: Config,
+        directory: Directory,
+        fabric: Fabric,
+        keeper: StoreKeeper,
+        functions: Callable[[], list[Function]],
+    ) -> None:
+        self._config = config
+        self._directory = directory
+        self._fabric = fabric
+        self._keeper = keeper
+        self._functions = functions
+        self._wake = asyncio.Event()
+        self.switch = Switch(config, self._devices_changed)
+        mapped = config.uplinks.bridge_mappings.values()
+        self.physical = [PhysicalBridge(name, config, self.switch) for name in mapped]
+        self.records = Records()
+        self.waiters = Waiters()
+        self.drift = Drift(self._wake.set)
+        self.connection: Connection | None = None
+        # Set while the switch holds our flows and is being kept up.
+        self.in_control = asyncio.Event()
+        # Held while a bundle is under way; the manager is then ahead of the switch.
+        self.writing = asyncio.Lock()
+        self._pace = Pace(config.deferred_rate)
+        self._packets = PacketHandler(config, directory)
+        self._faults: list[tuple[str, str, Exception]] = []
+        self._reported: set[Failure] = set()
+        self._start_over()
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def apply(self, change: Change) -> None:
+        self._fabric.before(change)
+        self.planner.apply(change)
+        self.wake()
+
+    async def run(self) -> None:
+        """Needs the switch's database open. Cancelling it leaves the switch as it is."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.switch.keep_database())
+            for bridge in self.physical:
+                tasks.create_task(bridge.keep(self.in_control))
+            while True:
+                await self._session()
+
+    def _start_over(self) -> None:
+        """A planner and a manager for an empty switch."""
+        provider = self._config.provider
+        chooser = ProviderChooser(provider.infrastructure(), provider.max_flows)
+        self.manager = Manager(self._functions(), self._keeper.allotments)
+        self.planner = Planner(self._directory, chooser, self._config.is_local)
+        self._fabric.start_over()
+        for id_ in self.switch.devices.port_ids():
+            device = self.switch.devices.device(id_)
+            self.planner.set_device(id_, device.ofport if device else None)
+        self.planner.changed.update(self.records.ports)
+        self._fresh = self._replaying = True
+
+    def _devices_changed(self, devices: Mapping[str, Interface | None]) -> None:
+        for id_, device in devices.items():
+            self.planner.set_device(id_, device.ofport if device else None)
+            self.records.device_changed(id_, present=device is not None)
+        self._fabric.set_interfaces(self.switch.devices.interfaces)
+        self.wake()
+
+    def _packet_in(self, packet: PacketIn) -> None:
+        if self.connection is not None:
+            self._faults += self._packets.handle(packet, self.manager, self.connection)
+            if self._faults:
+                self.wake()
+
+    @property
+    def _has_urgent(self) -> bool:
+        return self.planner.has_urgent or self._fabric.has_urgent or bool(self._faults)
+
+    def _take_urgent(self) -> None:
+        batch = self.planner.urgent()
+        self._fabric.fill(batch)
+        self.manager.update(batch)
+        while self._faults:
+            self.manager.fail(*self._faults.pop())
+
+    async def _session(self) -> None:
+        """One OpenFlow connection, from its start to its loss."""
+        connection = self.connection = await self.switch.connect(self._packet_in)
+        connection.closed.add_done_callback(lambda _: self.wake())
+        pause = 0.0
+        try:
+            await connection.monitor(lambda table: self.drift.table_changed(table, self.manager))
+            async with self.writing:
+                await self._take_over(connection)
+            self.in_control.set()
+            while not connection.closed.done():
+                self._wake.clear()
+                async with self.writing:
+                    delay = await self._step(connection)
+                if delay:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(delay):
+                            await self._wake.wait()
+        except ConnectionError:
+            pass
+        except (Refused, Rejected, ProtocolError) as error:
+            log.error("the switch refused an update, so all is compared again: %s", error)
+            pause = _PAUSE_AFTER_FAULT
+        finally:
+            self.in_control.clear()
+            self.connection = None
+            connection.close()
+        log.warning("lost bridge %s; reconnecting", self._config.bridge)
+        await asyncio.sleep(pause)
+
+    async def _take_over(self, connection: Connection) -> None:
+        """An empty switch gets provider rules first. One that carries traffic gets only the
+        differences to the whole state, in one bundle."""
+        present = await connection.dump_flows()
+        if not present and not self._fresh:
+            self._start_over()
+        self._fresh = False
+        while present and (self._has_urgent or self.planner.loads.queue):
+            if self._has_urgent:
+                self._take_urgent()
+            else:
+                self.manager.update(self.planner.chunk(CHUNK)[0])
+            await asyncio.sleep(0)
+        foreign = [e for e in present if e.cookie & COOKIE_PREFIX_MASK != COOKIE_PREFIX]
+        self.drift.report_foreign(foreign)
+        if present and len(foreign) == len(present):
+            await asyncio.gather(*(bridge.fence() for bridge in self.physical))
+        self._take_urgent()
+        self.planner.changed.update(self.planner.ports)
+        size = await self._commit(connection, lambda: self._differences(connection, present))
+        log.info("in control of bridge %s, after %d changes to it", self._config.bridge, size)
+
+    async def _differences(self, connection: Connection, present: Sequence[FlowEntry]) -> Update:
+        manager = self.manager
+        update = await compare_resources(connection, manager)
+        wanted = dict(manager.compiler.flows)
+        update.flows = compare_flows(wanted, present, manager.layout).update.flows
+        update.zones = manager.pending().zones
+        return update
+
+    async def _step(self, connection: Connection) -> float:
+        """Does the most pressing thing. Returns how long nothing more is due."""
+        if self._has_urgent:
+            self.waiters.mark_planned()
+            self._take_urgent()
+            await self._commit(connection)
+            if not self._replaying:
+                self.waiters.release(self.planner)
+            return 0
+        if self._replaying and not self.planner.loads.queue:
+            await self._end_replay(connection)
+            return 0
+        self.waiters.mark_planned()
+        self.waiters.release(self.planner)
+        if not self.drift.delay():
+            manager = self.manager
+            await write(connection, await self.drift.look(connection, manager), manager.layout)
+            return 0
+        return min(await self._load_chunk(connection), self.drift.delay())
+
+    async def _end_replay(self, connection: Connection) -> None:
+        self._replaying = False
+        stored, known = self._keeper.established, self.planner.ports.keys()
+        self.planner.established |= stored & known
+        self._keeper.note({}, dict.fromkeys(stored - known, False))
+        self.manager.restored()
+        await self._commit(connection)
+
+    async def _load_chunk(self, connection: Connection) -> float:
+        if not self.planner.loads.queue:
+            self._pace.rest()
+            return float("inf")
+        allowance = CHUNK if self._replaying else self._pace.allowance(time.monotonic())
+        batch, added = self.planner.chunk(allowance)
+        if not batch and not allowance:
+            return self._pace.delay(time.monotonic())
+        self.manager.update(batch)
+        await self._commit(connection)
+        self._pace.spend(0 if self._replaying else added, time.monotonic())
+        return 0
+
+    async def _commit(
+        self, connection: Connection, differences: Callable[[], Awaitable[Update]] | None = None
+    ) -> int:
+        """Writes what is pending, less what OVS refuses. Then tells the records and the store."""
+        planner, manager = self.planner, self.manager
+        changed, planner.changed = planner.changed, set()
+        phases = {id_: planner.ports[id_].phase for id_ in changed if id_ in planner.ports}
+        retrying = False
+        while True:
+            update = await differences() if differences else manager.pending()
+            if retrying:
+                resources = await compare_resources(connection, manager)
+                update.groups, update.meters = resources.groups, resources.meters
+            try:
+                await write(connection, update, manager.layout)
+                break
+            except Refused as refused:
+                # The first time, the cause may be a group or meter that someone has deleted.
+                if retrying and not manager.reject(refused.refusal):
+                    raise
+                retrying = True
+        self._record(changed | manager.confirm(), phases)
+        return len(update)
+
+    def _record(self, ports: set[str], phases: dict[str, Phase]) -> None:
+        """`phases` are those that the bundle brought about; the state may have moved on since."""
+        established = {}
+        for id_ in ports:
+            local = self.planner.ports.get(id_)
+            if local is None:
+                self.records.remove(id_)
+                established[id_] = False
+            elif closed_by := self.manager.consequence(id_).closed_by:
+                self.records.set(id_, "error", str(closed_by))
+            else:
+                phase = phases.get(id_, local.phase)
+                self.records.set(id_, phase, local.error if phase == "error" else None)
+                if phase == "complete":
+                    established[id_] = True
+        self._keeper.note(self.manager.take_journal(), established)
+        if self.manager.quarantine or self._reported:
+            failures = set(self.manager.quarantine)
+            for failure in failures - self._reported:
+                log.error("%s", failure, extra={"function": failure.function})
+            self._reported = failures
