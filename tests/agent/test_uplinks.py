@@ -1,0 +1,313 @@
+"""Flat, VLAN and VXLAN networks. A wire on the physical bridge stands for the rest of the world."""
+
+import select
+import struct
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from portwright.testing import Endpoint, Sandbox, SandboxError, frames, wait_until
+
+A = Endpoint("fa:16:3e:00:00:0a", "10.0.0.1")
+B = Endpoint("fa:16:3e:00:00:0b", "10.0.0.2")
+C = Endpoint("fa:16:3e:00:00:0c", "10.0.0.3")
+FAR = Endpoint("fa:16:3e:00:00:f0", "10.0.0.200")
+HERE = Endpoint("02:00:00:00:01:01", "192.0.2.1")
+PEER = Endpoint("02:00:00:00:01:02", "192.0.2.2")
+OTHER_PEER = Endpoint("02:00:00:00:01:03", "192.0.2.3")
+
+MAPPED = 'host = "here"\n[uplinks]\nbridge_mappings = {wire = "br-ex"}\n'
+TUNNELS = """host = "here"
+[uplinks]
+local_ip = "192.0.2.1"
+peers = {here = "192.0.2.1", there = "192.0.2.2", yonder = "192.0.2.3"}
+"""
+SSH_IN = {"direction": "ingress", "protocol": "tcp", "port_range_min": 22, "port_range_max": 22}
+GROUPS = [
+    {"id": "ssh", "security_group_rules": [SSH_IN]},
+    {"id": "out", "security_group_rules": [{"direction": "egress"}]},
+]
+
+
+def network(id_, kind, segment=None):
+    physical = {} if kind == "vxlan" else {"provider:physical_network": "wire"}
+    return {
+        "id": id_,
+        "provider:network_type": kind,
+        "provider:segmentation_id": segment,
+    } | physical
+
+
+def port(id_, endpoint, network_id="net", groups=(), host=None, **more):
+    return {
+        "id": id_,
+        "network_id": network_id,
+        "mac_address": endpoint.mac,
+        "fixed_ips": [{"ip_address": endpoint.ip}],
+        "security_groups": list(groups),
+        "binding:host_id": host,
+    } | more
+
+
+def unfiltered(id_, endpoint, network_id="net"):
+    return port(id_, endpoint, network_id, port_security_enabled=False)
+
+
+def start(box, config, networks, ports):
+    agent = box.start_agent(config=config)
+    local = [p["id"] for p in ports if p["binding:host_id"] in (None, agent.status()["host"])]
+    wires = box.add_wires(local)
+    agent.apply({"networks": networks, "security_groups": GROUPS, "ports": ports})
+    for id_ in local:
+        assert agent.wait_for(id_, "complete")["warnings"] == []
+    wait_until(lambda: all(agent.status()["switch"]["physical"].values()), "physical bridges")
+    box.settle()
+    return agent, wires
+
+
+def add_physical(box, name="br-ex"):
+    box.add_bridge(name)
+    return box.add_wire(None, bridge=name)
+
+
+def add_underlay(box, own=HERE, peers=(PEER, OTHER_PEER)):
+    wire = add_physical(box, "br-phy")
+    box.vsctl("set", "Bridge", "br-phy", f'other_config:hwaddr="{own.mac}"')
+    box.ofctl("add-flow", "br-phy", "actions=normal")
+    if box.datapath == "dummy":
+        box.appctl("netdev-dummy/ip4addr", "br-phy", f"{own.ip}/24")
+    else:
+        box.run("ip", "address", "add", f"{own.ip}/24", "dev", "br-phy")
+        box.run("ip", "link", "set", "br-phy", "up")
+
+    def routed():
+        try:
+            return box.appctl("ovs/route/add", f"{own.ip}/24", "br-phy")
+        except SandboxError:
+            return False
+
+    wait_until(routed, "the switch to see its address")
+    for peer in peers:
+        box.appctl("tnl/neigh/set", "br-phy", peer.ip, peer.mac)
+    return wire
+
+
+def tunnelled(frame, vni=7, source=PEER):
+    return frames.udp(source, HERE, 4789, payload=struct.pack("!II", 8 << 24, vni << 8) + frame)
+
+
+def untunnelled(received):
+    """(peer, VNI, frame) of each VXLAN packet."""
+    return sorted(
+        (".".join(map(str, frame[30:34])), int.from_bytes(frame[46:49]), frame[50:])
+        for frame in received
+        if frame[12:14] == b"\x08\x00" and frame[36:38] == (4789).to_bytes(2)
+    )
+
+
+def test_replies_on_a_vlan_network_pass_conntrack_and_leave_with_the_segment(sandbox):
+    """LP 1831534."""
+    wire = add_physical(sandbox)
+    _, (a,) = start(sandbox, MAPPED, [network("net", "vlan", 100)], [port("a", A, groups=["ssh"])])
+    syn, answer = frames.tcp(FAR, A, 22), frames.tcp(A, FAR, 40000, 22, flags="SA", ack=1)
+
+    assert sandbox.exchange(wire, frames.vlan(syn, 100)) == {a: [syn]}
+    assert sandbox.exchange(a, answer) == {wire: [frames.vlan(answer, 100)]}
+    assert not sandbox.delivered(wire, frames.vlan(frames.tcp(FAR, A, 23), 100))
+    assert not sandbox.delivered(a, frames.tcp(A, FAR, 80))
+    assert not sandbox.delivered(wire, [frames.vlan(syn, 101), syn])
+
+
+def test_flat_and_vlan_networks_share_a_wire_and_nothing_else(sandbox):
+    wire = add_physical(sandbox)
+    networks = [network("flat", "flat"), network("net", "vlan", 100)]
+    _, (a, b) = start(sandbox, MAPPED, networks, [unfiltered("a", A, "flat"), unfiltered("b", B)])
+    question, own = frames.arp(FAR, A), frames.arp(A, FAR)
+
+    assert sandbox.delivered(wire, question) == {a}
+    assert sandbox.delivered(wire, frames.vlan(question, 100)) == {b}
+    assert sandbox.exchange(a, own) == {wire: [own]}
+    assert not sandbox.delivered(a, frames.vlan(own, 100))
+    inner = frames.vlan(frames.arp(B, FAR), 7)
+    assert sandbox.exchange(b, inner) == {wire: [frames.vlan(inner, 100)]}
+
+
+@pytest.mark.parametrize("secured", [True, False])
+def test_unicast_to_a_remote_peer_is_not_flooded_to_local_ports(sandbox, secured):
+    """LP 1732067, LP 2051351."""
+    wire = add_physical(sandbox)
+    sender = port("a", A, groups=["out"]) if secured else unfiltered("a", A)
+    ports = [sender, unfiltered("b", B), port("c", C, groups=["ssh"])]
+    _, (a, b, c) = start(sandbox, MAPPED, [network("net", "vlan", 100)], ports)
+
+    assert sandbox.delivered(a, frames.tcp(A, FAR, 22), [wire, c]) == {wire}
+    assert sandbox.delivered(a, frames.arp(A, FAR)) == {wire, b, c}
+    assert sandbox.delivered(wire, frames.vlan(frames.arp(FAR, A, reply=True), 100)) == {a}
+    sandbox.settle()
+    assert sandbox.delivered(a, frames.tcp(A, FAR, 22, 40001)) == {wire}
+
+
+def test_the_announcement_after_a_migration_reaches_the_wire(sandbox):
+    """LP 1831404."""
+    wire = add_physical(sandbox)
+    _, (a,) = start(sandbox, MAPPED, [network("net", "vlan", 100)], [port("a", A)])
+
+    assert sandbox.delivered(a, frames.rarp(A)) == {wire}
+    assert not sandbox.delivered(a, frames.rarp(B))
+
+
+def test_nothing_crosses_between_two_physical_bridges(sandbox):
+    """LP 1887148, LP 1869808."""
+    one, two = add_physical(sandbox), add_physical(sandbox, "br-storage-back")
+    config = MAPPED.replace('"br-ex"', '"br-ex", storage = "br-storage-back"')
+    storage = network("disks", "flat") | {"provider:physical_network": "storage"}
+    ports = [unfiltered("a", A), unfiltered("b", B, "disks")]
+    agent, (a, b) = start(sandbox, config, [network("net", "flat"), storage], ports)
+    question = frames.arp(FAR, A)
+
+    with (
+        sandbox.stream(one, a, lambda data: frames.udp(FAR, A, 9, payload=data)) as kept,
+        sandbox.stream(
+            one, two, lambda data: frames.udp(FAR, frames.BROADCAST, 9, payload=data)
+        ) as crossing,
+    ):
+        agent.kill()
+        agent.start()
+        kept.wait(20)
+    assert (kept.lost, crossing.arrived) == ([], 0)
+
+    agent.kill()
+    sandbox.restart_vswitchd()
+    assert not sandbox.delivered(one, question)
+    agent.start()
+    wait_until(lambda: sandbox.delivered(two, question) == {b}, "the second bridge")
+    wait_until(lambda: sandbox.delivered(one, question) == {a}, "the first bridge")
+
+
+def test_a_physical_bridge_is_put_right(sandbox):
+    wire = add_physical(sandbox)
+    sandbox.ofctl("add-flow", "br-ex", "priority=2,actions=drop")
+    _, (a,) = start(sandbox, MAPPED, [network("net", "flat")], [unfiltered("a", A)])
+    flows = sandbox.flows("br-ex")
+    assert len(flows) == 1
+
+    sandbox.ofctl("del-flows", "br-ex")
+    wait_until(lambda: sandbox.flows("br-ex") == flows, "the flow to return")
+    assert sandbox.delivered(wire, frames.arp(FAR, A)) == {a}
+
+
+def test_a_missing_physical_bridge_stops_the_agent(sandbox):
+    with pytest.raises(
+        SandboxError, match="br-ex, mapped to physical network wire, does not exist"
+    ):
+        sandbox.start_agent(config=MAPPED)
+
+
+def test_a_network_with_no_uplink_stays_local_and_says_so(sandbox, agent):
+    a, b = sandbox.add_wires("ab")
+    ports = [unfiltered("a", A), unfiltered("b", B)]
+    agent.apply({"networks": [network("net", "vlan", 100)], "ports": ports})
+
+    (warning,) = agent.wait_for("a", "complete")["warnings"]
+    assert "wire is not in bridge_mappings" in warning
+    agent.wait_for("b", "complete")
+    assert sandbox.delivered(a, frames.arp(A, B)) == {b}
+
+
+def test_vxlan_floods_to_every_peer_and_learns_the_answer(sandbox):
+    wire = add_underlay(sandbox)
+    ports = [port("a", A, groups=["out"]), unfiltered("b", B)]
+    _, (a, b) = start(sandbox, TUNNELS, [network("net", "vxlan", 7)], ports)
+    question, answer, syn = (
+        frames.arp(A, FAR),
+        frames.arp(FAR, A, reply=True),
+        frames.tcp(A, FAR, 1),
+    )
+
+    sent = untunnelled(sandbox.exchange(a, question)[wire])
+    assert sent == [(PEER.ip, 7, question), (OTHER_PEER.ip, 7, question)]
+    assert sandbox.exchange(wire, tunnelled(answer), [a, b]) == {a: [answer]}
+    sandbox.settle()
+    received = sandbox.exchange(a, syn)
+    assert untunnelled(received.pop(wire)) == [(PEER.ip, 7, syn)]
+    assert not received
+
+
+def test_vxlan_takes_only_its_own_vni_from_known_peers_and_passes_nothing_on(sandbox):
+    wire = add_underlay(sandbox)
+    _, (a,) = start(sandbox, TUNNELS, [network("net", "vxlan", 7)], [unfiltered("a", A)])
+    question, stranger = frames.arp(FAR, A), PEER._replace(ip="192.0.2.99")
+
+    received = sandbox.exchange(wire, tunnelled(question))
+    assert (received[a], untunnelled(received.get(wire, []))) == ([question], [])
+    assert not sandbox.exchange(wire, tunnelled(question, vni=8), [a])
+    assert not sandbox.exchange(wire, tunnelled(question, source=stranger), [a])
+
+
+def test_l2_population_sends_only_where_the_state_has_ports_and_answers_arp(sandbox):
+    wire = add_underlay(sandbox)
+    config = TUNNELS + "l2_population = true\narp_responder = true\n"
+    ports = [port("a", A, groups=["out"]), port("far", FAR, host="yonder")]
+    agent, (a,) = start(sandbox, config, [network("net", "vxlan", 7)], ports)
+    syn, unknown, moved = frames.tcp(A, FAR, 22), frames.arp(A, C), port("far", FAR, host="there")
+
+    assert sandbox.exchange(a, frames.arp(A, FAR)) == {a: [frames.arp(FAR, A, reply=True)]}
+    assert untunnelled(sandbox.exchange(a, unknown)[wire]) == [(OTHER_PEER.ip, 7, unknown)]
+    assert untunnelled(sandbox.exchange(a, syn)[wire]) == [(OTHER_PEER.ip, 7, syn)]
+    agent.apply({"ports": [moved]})
+    sandbox.settle()
+    assert untunnelled(sandbox.exchange(a, syn)[wire]) == [(PEER.ip, 7, syn)]
+
+    flows = sandbox.flows()
+    agent.kill()
+    agent.start()
+    assert (sandbox.flows(), agent.log.count("after 0 changes")) == (flows, 1)
+
+
+@contextmanager
+def cable(one, two):
+    stop = threading.Event()
+
+    def carry():
+        while not stop.is_set():
+            for end in select.select([one, two], [], [], 0.05)[0]:
+                for frame in end.drain():
+                    (two if end is one else one).send(frame)
+
+    thread = threading.Thread(target=carry)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_guests_on_two_hosts_connect_as_their_remote_groups_allow(sandbox):
+    rules = [SSH_IN | {"remote_group_id": "out"}]
+    state = {
+        "networks": [network("net", "vxlan", 7)],
+        "security_groups": [GROUPS[1], {"id": "ssh", "security_group_rules": rules}],
+        "ports": [
+            port("a", A, groups=["out"], host="here"),
+            unfiltered("c", C) | {"binding:host_id": "here"},
+            port("b", B, groups=["ssh"], host="there"),
+        ],
+    }
+    with Sandbox() as there:
+        ends = add_underlay(sandbox), add_underlay(there, PEER, [HERE, OTHER_PEER])
+        other = TUNNELS.replace('t = "here"', 't = "there"').replace(
+            'p = "192.0.2.1', 'p = "192.0.2.2'
+        )
+        guests = {}
+        for box, config, own in ((sandbox, TUNNELS, {"a": A, "c": C}), (there, other, {"b": B})):
+            agent = box.start_agent(config=config)
+            agent.apply(state)
+            for id_, endpoint in own.items():
+                guests[id_] = box.add_guest(id_, endpoint.mac, [f"{endpoint.ip}/24"])
+                agent.wait_for(id_, "complete")
+        guests["b"].listen(22)
+        with cable(*ends):
+            assert guests["a"].connects(B.ip, 22, timeout=30)
+            assert not guests["c"].connects(B.ip, 22, timeout=1)
