@@ -9,6 +9,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from portwright.model import Change
 from portwright.openflow import Connection, FlowEntry, PacketIn, ProtocolError, Rejected
@@ -30,12 +31,23 @@ from .physical import PhysicalBridge
 from .planner import Phase, Planner
 from .records import Records
 from .switch import Switch
-from .waiters import Waiters
+from .waiters import Waiters, release
 from .writer import Refused, compare_flows, compare_resources, write
 
 log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAULT = 1.0
+# The event loop gets a turn after this many flows are compiled, about every half millisecond.
+_FLOWS_AT_ONCE = 50
+
+
+class _Ahead(NamedTuple):
+    """A bundle under way, and whom to tell once it is in."""
+
+    writing: asyncio.Task[None]
+    ports: set[str]
+    phases: dict[str, Phase]
+    waiters: list[asyncio.Future[None]]
 
 
 class Reconciler:
@@ -68,6 +80,7 @@ class Reconciler:
         self._packets = PacketHandler(config, directory)
         self._faults: list[tuple[str, str, Exception]] = []
         self._reported: set[Failure] = set()
+        self._ahead: _Ahead | None = None
         self._start_over()
 
     def wake(self) -> None:
@@ -151,6 +164,10 @@ class Reconciler:
             self.in_control.clear()
             self.connection = None
             connection.close()
+            if (ahead := self._ahead) is not None:
+                self._ahead = None
+                self.planner.changed |= ahead.ports
+                await asyncio.gather(ahead.writing, return_exceptions=True)
         log.warning("lost bridge %s; reconnecting", self._config.bridge)
         await asyncio.sleep(pause)
 
@@ -186,22 +203,25 @@ class Reconciler:
 
     async def _step(self, connection: Connection) -> float:
         """Does the most pressing thing. Returns how long nothing more is due."""
+        if self._has_urgent or not self.drift.delay() or not self.planner.loads.queue:
+            await self._land(connection)
         if self._has_urgent:
             self.waiters.mark_planned()
             self._take_urgent()
             await self._commit(connection)
             if not self._replaying:
-                self.waiters.release(self.planner)
+                release(self.waiters.satisfied(self.planner))
             return 0
         if self._replaying and not self.planner.loads.queue:
             await self._end_replay(connection)
             return 0
         self.waiters.mark_planned()
-        self.waiters.release(self.planner)
-        if not self.drift.delay():
-            manager = self.manager
-            await write(connection, await self.drift.look(connection, manager), manager.layout)
-            return 0
+        if self._ahead is None:
+            release(self.waiters.satisfied(self.planner))
+            if not self.drift.delay():
+                manager = self.manager
+                await write(connection, await self.drift.look(connection, manager), manager.layout)
+                return 0
         return min(await self._load_chunk(connection), self.drift.delay())
 
     async def _end_replay(self, connection: Connection) -> None:
@@ -220,18 +240,51 @@ class Reconciler:
         batch, added = self.planner.chunk(allowance)
         if not batch and not allowance:
             return self._pace.delay(time.monotonic())
-        self.manager.update(batch)
-        await self._commit(connection)
+        more = bool(self.planner.loads.queue)
+        for part in batch.in_parts(_FLOWS_AT_ONCE):
+            self.manager.update(part)
+            await asyncio.sleep(0)
+        await self._land(connection)
+        if more and (self._replaying or self._config.deferred_rate is None):
+            self._send_ahead(connection)
+        else:
+            await self._commit(connection)
         self._pace.spend(0 if self._replaying else added, time.monotonic())
         return 0
+
+    def _send_ahead(self, connection: Connection) -> None:
+        """Starts on what is pending, so that the next chunk is compiled while OVS takes it."""
+        manager = self.manager
+        changed, phases = self._take_changed()
+        writing = asyncio.create_task(write(connection, manager.pending(), manager.layout))
+        waiters = self.waiters.satisfied(self.planner)
+        self._ahead = _Ahead(writing, changed | manager.confirm(), phases, waiters)
+
+    async def _land(self, connection: Connection) -> None:
+        """Waits for the chunk that was sent ahead, if there is one."""
+        ahead, self._ahead = self._ahead, None
+        if ahead is None:
+            return
+        try:
+            await ahead.writing
+        except Refused:
+            # The manager has taken it for done, so only a comparison can tell what is missing.
+            present = await connection.dump_flows()
+            await self._commit(connection, lambda: self._differences(connection, present))
+        self._record(ahead.ports, ahead.phases)
+        release(ahead.waiters)
+
+    def _take_changed(self) -> tuple[set[str], dict[str, Phase]]:
+        planner = self.planner
+        changed, planner.changed = planner.changed, set()
+        return changed, {id_: planner.ports[id_].phase for id_ in changed if id_ in planner.ports}
 
     async def _commit(
         self, connection: Connection, differences: Callable[[], Awaitable[Update]] | None = None
     ) -> int:
         """Writes what is pending, less what OVS refuses. Then tells the records and the store."""
-        planner, manager = self.planner, self.manager
-        changed, planner.changed = planner.changed, set()
-        phases = {id_: planner.ports[id_].phase for id_ in changed if id_ in planner.ports}
+        manager = self.manager
+        changed, phases = self._take_changed()
         retrying = False
         while True:
             update = await differences() if differences else manager.pending()

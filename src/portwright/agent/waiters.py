@@ -1,7 +1,7 @@
 """Callers who wait for objects to be in the switch."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from portwright.model import Key
@@ -31,12 +31,16 @@ class Waiters:
         for waiter in self._waiting:
             waiter.planned = True
 
-    def release(self, planner: Planner) -> None:
-        """Call it only while no bundle is under way."""
-        for waiter in self._waiting:
-            if waiter.planned and not waiter.done.done() and not _behind(waiter.keys, planner):
-                waiter.done.set_result(None)
+    def satisfied(self, planner: Planner) -> list[asyncio.Future[None]]:
+        """Those who may be released once all that was planned is in the switch."""
         self._waiting = [waiter for waiter in self._waiting if not waiter.done.done()]
+        return [w.done for w in self._waiting if w.planned and not _behind(w.keys, planner)]
+
+
+def release(waiters: Iterable[asyncio.Future[None]]) -> None:
+    for done in waiters:
+        if not done.done():
+            done.set_result(None)
 
 
 def _behind(keys: Sequence[Key] | None, planner: Planner) -> bool:

@@ -1,6 +1,6 @@
 """What functions are told, and what they may answer."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
@@ -96,6 +96,13 @@ class Batch:
 
     def __bool__(self) -> bool:
         return bool(self.ports or self.groups or self.add or self.remove)
+
+    def in_parts(self, size: int) -> Iterator["Batch"]:
+        """The same, for a manager to take bit by bit. The parts still make one bundle."""
+        yield Batch(groups=self.groups, remove=self.remove)
+        for start in range(0, len(self.add), size):
+            yield Batch(add=self.add[start : start + size])
+        yield Batch(ports=self.ports)
 
 
 class PacketEvent(Struct, frozen=True):
