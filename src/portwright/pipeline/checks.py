@@ -43,7 +43,7 @@ from .text import describe_action
 
 _NORMAL = 0xFFFFFFFA
 _OBSERVING = (Set, Move, Push, Pop, Call, Copy, Learn, SendToAgent)
-_MANAGED = (fields.IN_PORT, fields.METADATA, *fields.XREGS)
+MANAGED = (fields.IN_PORT, fields.METADATA, *fields.XREGS)
 
 
 def check_actions(function: Function, table: AnyTable, actions: Sequence[object]) -> None:
@@ -65,7 +65,7 @@ def check_read(function: Function, place: object) -> None:
         _check_access(function, place, "read")
     elif not isinstance(place, fields.Field):
         raise FlowError(f"{place!r} is neither a header field nor a register")
-    elif place in _MANAGED:
+    elif place in MANAGED:
         raise FlowError(f"{place.name} is the manager's; declare a Register, or use on_port")
 
 

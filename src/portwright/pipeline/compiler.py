@@ -6,6 +6,7 @@ unit goes in whole or not at all.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -41,6 +42,7 @@ class Flood(Struct, frozen=True):
 Subject = Host | Network | Flood | BoundPort | Attachment | GroupOutline | Piece
 _Hook = Callable[[Any], Iterable[Flow]]
 
+_group_scope = lru_cache(maxsize=64)(partial(Scope, "group"))
 _SCOPES: dict[type, Callable[[Any], Scope]] = {
     Host: lambda _: HOST,
     Network: lambda network: Scope("network", network.id),
@@ -48,7 +50,7 @@ _SCOPES: dict[type, Callable[[Any], Scope]] = {
     BoundPort: lambda port: Scope("port", port.id),
     Attachment: lambda attachment: Scope("port", attachment.port.id),
     GroupOutline: lambda group: Scope("group", group.id),
-    Clause: lambda clause: Scope("group", clause.rule_set.group),
+    Clause: lambda clause: _group_scope(clause.rule_set.group),
     Member: lambda member: Scope("remote", member.remote.id),
     Segment: lambda segment: Scope("network", segment.network.id),
     # No port is closed for the sake of another host.
@@ -132,7 +134,7 @@ class Compiler:
             claims: list[Holding] = []
             try:
                 for flow in hook(unit.subject):
-                    key = self.linker.link(function, flow, tuple(scope), claims)[0]
+                    key = self.linker.link(function, flow, scope, claims)[0]
                     if key in keys:
                         found.append(NamedFlow(key, flow, function.name, scope))
             except Exception:
@@ -154,16 +156,16 @@ class Compiler:
         keys: list[bytes] = []
         claims: list[Holding] = []
         scope = scope_of(subject)
-        owner, link, add = tuple(scope), self.linker.link, self.flows.add
+        quarantined, link, add = bool(self.quarantine), self.linker.link, self.flows.add
         for function, hook in self._hooks[type(subject)]:
-            if self.quarantine and self.quarantine.holds(function.name, scope, name):
+            if quarantined and self.quarantine.holds(function.name, scope, name):
                 continue
             first_key, first_claim, flow = len(keys), len(claims), None
             try:
                 for flow in hook(subject):
                     if type(flow) is not Flow:
                         raise FlowError(f"it yielded {flow!r}, which is not a flow")
-                    key, instructions = link(function, flow, owner, claims)
+                    key, instructions = link(function, flow, scope, claims)
                     add(key, instructions)
                     keys.append(key)
                     if len(keys) - first_key > MAX_FLOWS_PER_CALL:

@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from hashlib import blake2b
-from typing import Any, Literal
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
 
 from portwright import openflow
 from portwright.openflow import Bits, GroupSpec, MeterSpec
 from portwright.openflow import actions as wire
-from portwright.openflow.fields import CT_MARK, Field
+from portwright.openflow.fields import ALL_FIELDS, CT_MARK, Field
+from portwright.openflow.match import merge_terms
 
 from .actions import (
     Call,
@@ -31,8 +33,8 @@ from .actions import (
     View,
 )
 from .allotments import Allotments, Holding, Pool
-from .checks import check_actions, check_read
-from .declarations import DROP, AnyTable, Exit, Flow, Label, Learned, Register
+from .checks import MANAGED, check_actions, check_read
+from .declarations import DROP, AnyTable, Exit, Flow, Label, Learned, Register, Term
 from .errors import FlowError
 from .function import Function
 from .layout import COOKIE_PREFIX, Layout
@@ -42,6 +44,14 @@ from .stages import DISCARD, Deflector, Stage
 # A port's number is its conntrack zone. Neutron's own drivers count theirs up from 1 and 4097.
 _PORT_NUMBERS = range(0x8000, 0x10000)
 _CACHE_SIZE = 4096
+_CLAIMS = attrgetter("claims")  # A holding that has none may have lost its number.
+
+
+class _Linked(NamedTuple):
+    function: Function | None
+    terms: list[Term]
+    linked: list[openflow.Term]
+    holdings: list[Holding]
 
 
 class Linker:
@@ -53,7 +63,8 @@ class Linker:
         self.ports = allotments.pool(PORT_POOL, _PORT_NUMBERS)
         self.meters = allotments.pool("meter", range(1, 0x10000))
         self.groups = allotments.pool("group", range(1, 0x1000000))
-        self._places: dict[tuple[str, object], tuple[Field, int, int, Pool | None]] = {}
+        self._readable_headers = frozenset(ALL_FIELDS) - frozenset(MANAGED)
+        self._last = _Linked(None, [], [], [])
         # Only lists of actions that claim nothing are kept; a large group's rules share a few.
         self._instructions: dict[tuple[AnyTable, tuple[object, ...]], bytes] = {}
 
@@ -64,11 +75,15 @@ class Linker:
         table, name = flow.table, function.name
         if table.owner != name or not 0 < flow.priority <= 0xFFFF or type(table) is Learned:
             self._check_placement(function, flow)
-        terms: list[Any] = []
+        headers: list[Any] = []
+        registers = []
+        readable = self._readable_headers
         for term in flow.match:
-            place = self._places.get((name, term[0])) or self._locate(function, term[0])
-            terms.append(term if place[0] is term[0] else self._in_register(place, term, claims))
-        match = openflow.encode_match(terms)
+            if term[0] in readable:
+                headers.append(term)
+            else:
+                registers.append(term)
+        match = openflow.encode_match(headers + self._in_registers(function, registers, claims))
         key = openflow.flow_key(self._layout.numbers[table], flow.priority, match)
         instructions = self._instructions.get((table, flow.actions))
         if instructions is None:
@@ -91,8 +106,17 @@ class Linker:
 
     def register_term(
         self, register: Register, value: Hashable, claims: list[Holding]
-    ) -> tuple[Field, int, int]:
-        return self._in_register(self._placed(register), (register, value, 0), claims)
+    ) -> openflow.Term:
+        bits, number = self._layout.bits[register], value
+        largest = (1 << bits.width) - 1
+        if value is None:
+            number = 0
+        elif isinstance(register, Label):
+            pool = self._allotments.pool(register.pool, range(1, 1 << min(register.bits, 32)))
+            number = self.claim(pool, value, claims)
+        if not isinstance(number, int) or not 0 <= number <= largest:
+            raise FlowError(f"{value!r} does not fit the {register.bits} bits of {register}")
+        return bits.field, number << bits.offset, largest << bits.offset
 
     def _check_placement(self, function: Function, flow: Flow) -> None:
         table = flow.table
@@ -104,35 +128,28 @@ class Linker:
             raise FlowError(f"{table} is filled by Learn actions only")
         raise FlowError(f"a priority is 1 to 65535, not {flow.priority}")
 
-    def _locate(self, function: Function, place: Place) -> tuple[Field, int, int, Pool | None]:
-        if not isinstance(function, Stage):
-            check_read(function, place)
-        found = self._placed(place) if isinstance(place, Register) else (place, 0, 0, None)
-        self._places[function.name, place] = found
-        return found
-
-    def _placed(self, register: Register) -> tuple[Field, int, int, Pool | None]:
-        """The OVS register, the shift and the largest value, and the pool of a label."""
-        bits = self._layout.bits[register]
-        pool = None
-        if isinstance(register, Label):
-            pool = self._allotments.pool(register.pool, range(1, 1 << min(register.bits, 32)))
-        return bits.field, bits.offset, (1 << bits.width) - 1, pool
-
-    def _in_register(
-        self, place: tuple[Field, int, int, Pool | None], term: Any, claims: list[Holding]
-    ) -> tuple[Field, int, int]:
-        field, shift, largest, pool = place
-        value = term[1]
-        if value is None:
-            value = 0
-        elif pool is not None:
-            holding = self._allotments.claim(pool, value)
-            claims.append(holding)
-            value = holding.number
-        if not isinstance(value, int) or not 0 <= value <= largest:
-            raise FlowError(f"{term[1]!r} does not fit the {term[0].bits} bits of {term[0]}")
-        return field, value << shift, largest << shift
+    def _in_registers(
+        self, function: Function, terms: list[Term], claims: list[Holding]
+    ) -> list[openflow.Term]:
+        """The terms that are not plain headers. A group's many rules all have the same."""
+        last = self._last
+        if terms == last.terms and function is last.function and all(map(_CLAIMS, last.holdings)):
+            for holding in last.holdings:
+                holding.claims += 1
+            claims += last.holdings
+            return last.linked
+        held = len(claims)
+        words: dict[Field, openflow.Term] = {}
+        for term in terms:
+            place, value, _ = term
+            if not isinstance(function, Stage):
+                check_read(function, place)
+            word: Any = term
+            if isinstance(place, Register):
+                word = self.register_term(place, value, claims)
+            words[word[0]] = merge_terms(words[word[0]], word) if word[0] in words else word
+        self._last = _Linked(function, terms, list(words.values()), claims[held:])
+        return self._last.linked
 
     @property
     def layout(self) -> Layout:
