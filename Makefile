@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-full lint bench tools venv
+.PHONY: demo test test-full test-guest-kernel lint bench tools venv
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -14,8 +14,15 @@ test: tools lint
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-full: tools lint
-	@scripts/system-packages test
+	@scripts/system-packages test guests
+	@scripts/unpack kernel ovs-dpdk
+	@PYTHON="$(PYTHON)" scripts/nova-venv
 	$(PYTEST) $(ARGS)
+
+test-guest-kernel: tools venv
+	@scripts/system-packages guests
+	@scripts/unpack kernel qemu-igb
+	$(BIN)/python tests/plug/guest_kernel $(ARGS)
 
 lint: venv
 	$(BIN)/ruff check

@@ -76,7 +76,7 @@ class Bindings:
                 row = self._row(port, network, state, change) if network and local else None
             except BadBinding as error:
                 # A port is not to blame for a change to something else.
-                if port != state.ports.get(port.id):
+                if port is not state.ports.get(port.id):
                     problems.append(Problem(error.cause, "ports", port.id, error.field))
                 continue
             if row != self._rows.get(port.id):

@@ -8,6 +8,7 @@ failure never takes down a guest that was running before.
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 
 from .errors import PlugError
 from .machine import Machine
@@ -29,6 +30,9 @@ class Changes:
 class Step(ABC):
     """One thing that should stand on the host. `str` of it names that thing."""
 
+    async def check(self, machine: Machine) -> None:  # noqa: B027
+        """Raises if the step must not be tried. Every step is asked before any is applied."""
+
     @abstractmethod
     async def apply(self, machine: Machine, changes: Changes) -> None:
         """Makes it stand, telling `changes` of each change beforehand."""
@@ -40,11 +44,13 @@ class Step(ABC):
 
 async def plug(steps: Iterable[Step], machine: Machine) -> list[str]:
     """Applies the steps and says what changed, or undoes that and raises PlugError."""
-    changes = Changes()
+    changes, steps = Changes(), list(steps)
+    checks = [(step, partial(step.check, machine)) for step in steps]
+    work = [(step, partial(step.apply, machine, changes)) for step in steps]
     async with machine.connected():
-        for step in steps:
+        for step, act in (*checks, *work):
             try:
-                await step.apply(machine, changes)
+                await act()
             except (Exception, asyncio.CancelledError) as error:
                 left = await _undo(changes)
                 if isinstance(error, asyncio.CancelledError):

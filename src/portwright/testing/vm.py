@@ -47,6 +47,7 @@ _DOMAIN = """\
   </devices>
 </domain>
 """
+_LIBVIRT_ACCOUNT = {"passwd": "libvirt-qemu:x:0:0::/:/bin/false\n", "group": "libvirt-qemu:x:0:\n"}
 _LIBVIRT_SETTINGS = """\
 user = "root"
 group = "root"
@@ -112,6 +113,7 @@ class VirtualMachine:
         root, domain = self._directory / "lv", self._directory / "domain.xml"
         (root / "etc").mkdir(parents=True)
         (root / "etc/qemu.conf").write_text(_LIBVIRT_SETTINGS)
+        self._invent_libvirt_account()
         paths = {"kernel": self._kernel.image, "initramfs": self._initramfs}
         domain.write_text(
             _DOMAIN.format(
@@ -122,11 +124,18 @@ class VirtualMachine:
             )
         )
         # The embedded driver lives only as long as virsh, so virsh waits for the guest's end.
-        commands = f"create {domain} --autodestroy; event --domain guest --event lifecycle"
+        commands = f"create {domain}; event --domain guest --event lifecycle"
         self._run(
             "virsh", "--connect", f"qemu:///embed?root={root}", commands, timeout=self._timeout
         )
         return self._report()
+
+    def _invent_libvirt_account(self) -> None:
+        """Debian's libvirt insists on it. Only the sandbox sees these mounts."""
+        for name, line in _LIBVIRT_ACCOUNT.items():
+            copy = self._directory / name
+            copy.write_text(Path("/etc", name).read_text() + line)
+            self._run("mount", "--bind", copy, f"/etc/{name}")
 
     def _report(self) -> Report:
         console = self._console.read_text(errors="replace")

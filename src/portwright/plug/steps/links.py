@@ -86,14 +86,15 @@ def _deafen(device: str) -> None:
 
 @dataclass(frozen=True)
 class LinkSettings(Step):
-    """A device is up, with this MTU and in this Linux bridge. None leaves a setting as it is.
+    """A device is up, with this MTU and MAC, in this Linux bridge. None leaves a setting alone.
 
-    Unplugging leaves them alone: they go with the device.
+    Unplugging does not reset them: they go with the device.
     """
 
     name: str
     mtu: int | None = None
     bridge: str | None = None
+    mac: str | None = None
 
     def __str__(self) -> str:
         return f"settings of {self.name}"
@@ -103,6 +104,7 @@ class LinkSettings(Step):
         master = (await machine.links.require(self.bridge)).index if self.bridge else None
         settings = (
             ("mtu", link.mtu, self.mtu, f"set the MTU of {self.name} to {self.mtu}"),
+            ("address", link.address, self.mac, f"set the MAC of {self.name} to {self.mac}"),
             ("master", link.master, master, f"add {self.name} to bridge {self.bridge}"),
             ("state", "up" if link.up else "down", "up", f"bring {self.name} up"),
         )

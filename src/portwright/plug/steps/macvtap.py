@@ -27,10 +27,7 @@ def stand_on(
 
 def make_macvtap(vif: Vif, end: TapDevice) -> Iterator[Step]:
     if end.maker == "edge" and end.lower:
-        attributes = {
-            "index": _index(vif),
-            "address": vif.port.mac_address,
-            "macvtap_mode": end.lower.mode.replace("passthrough", "passthru"),
-        }
+        mode = end.lower.mode.replace("passthrough", "passthru")
+        attributes = {"index": _index(vif), "macvtap_mode": mode}
         yield Link(end.name, "macvtap", vif.owner, attributes, lower=end.lower.name)
-        yield LinkSettings(end.name, vif.network.mtu)
+        yield LinkSettings(end.name, vif.network.mtu, mac=vif.port.mac_address)

@@ -5,7 +5,8 @@ so plugging again costs a running guest nothing (LP 2023300, LP 1670628).
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -49,49 +50,58 @@ class OvsInterface(Step):
     def __str__(self) -> str:
         return f"port {self.name} on {self.bridge}"
 
+    async def check(self, machine: Machine) -> None:
+        # A new device under a name that the switch is waiting for would at once be that other port.
+        async with _answering(machine) as database:
+            await self._own_row(database)
+
     async def apply(self, machine: Machine, changes: Changes) -> None:
-        try:
-            async with asyncio.timeout(machine.patience):
-                await self._apply(machine, await machine.ovsdb(), changes)
-        except TimeoutError:
-            raise PlugError(f"Open vSwitch did not answer in {machine.patience:g} s") from None
+        async with _answering(machine) as database:
+            if row := await self._own_row(database):
+                await self._update(database, row, changes)
+            else:
+                ofport = await reserve_ofport(database, self.bridge)
+                changes.about_to(f"add {self}", partial(self.remove, machine))
+                await self._write(database, self._columns, ofport_request=ofport)
+            if not self.awaited:
+                await database.settle()
+                row = await self._row(database)
+                if row is None or row["ofport"] in (None, -1):
+                    raise PlugError(row["error"] if row and row["error"] else "it got no ofport")
 
     async def remove(self, machine: Machine) -> bool:
-        async with asyncio.timeout(machine.patience):
-            database = await machine.ovsdb()
+        async with _answering(machine) as database:
             row = await self._row(database)
             if row is None or row["external_ids"].get("iface-id") != self.port_id:
                 return False
             return await database.delete_port(self.name)
 
-    async def _apply(self, machine: Machine, database: Database, changes: Changes) -> None:
+    @property
+    def _columns(self) -> dict[str, Any]:
         ids = {"iface-id": self.port_id, "attached-mac": self.mac, "iface-status": "active"}
-        add = partial(database.add_port, self.bridge, self.name, external_ids=ids)
+        mtu = {} if self.mtu is None else {"mtu_request": self.mtu}
+        return {"type": self.type, "options": self.options, "external_ids": ids, **mtu}
+
+    async def _write(self, database: Database, columns: dict[str, Any], **more: Any) -> None:
+        await database.add_port(self.bridge, self.name, **columns, **more)
+
+    async def _update(self, database: Database, row: dict[str, Any], changes: Changes) -> None:
+        new = self._columns
+        new["external_ids"] = row["external_ids"] | new["external_ids"]
+        if new != (old := {column: row[column] for column in new}):
+            changes.about_to(f"update {self}", partial(self._write, database, old))
+        # Even if it changes nothing, this finds out whether the port is on another bridge.
+        await self._write(database, self._columns)
+
+    async def _own_row(self, database: Database) -> dict[str, Any] | None:
+        """The interface, if there is one. Raises if it or the port is already somebody else's."""
         if (row := await self._row(database)) is None:
             if others := await self.names_on_switch(database):
                 raise PlugError(f"the port is already on the switch, as {others[0]}")
-            ofport = await reserve_ofport(database, self.bridge)
-            changes.about_to(f"add {self}", partial(self.remove, machine))
-            await add(
-                type=self.type, options=self.options, mtu_request=self.mtu, ofport_request=ofport
-            )
         elif (owner := row["external_ids"].get("iface-id")) != self.port_id:
-            raise PlugError(
-                f"it exists, and belongs to {f'port {owner!r}' if owner else 'no port'}"
-            )
-        else:
-            old = {key: row[key] for key in ("type", "options", "mtu_request")}
-            new = {"type": self.type, "options": self.options, "mtu_request": self.mtu}
-            if self.mtu is None:
-                new["mtu_request"] = old["mtu_request"]
-            if new != old or not ids.items() <= row["external_ids"].items():
-                changes.about_to(f"update {self}", partial(add, **old))
-            await add(**new)  # type: ignore[arg-type]
-        if not self.awaited:
-            await database.settle()
-            row = await self._row(database)
-            if row is None or row["ofport"] in (None, -1):
-                raise PlugError(row["error"] if row and row["error"] else "it got no ofport")
+            whose = f"port '{owner}'" if owner else "no port"
+            raise PlugError(f"it exists, and belongs to {whose}")
+        return row
 
     async def _row(self, database: Database) -> dict[str, Any] | None:
         maps, optionals = ("external_ids", "options"), ("ofport", "error", "mtu_request")
@@ -111,3 +121,12 @@ class OvsInterface(Step):
         same_port = [["external_ids", "includes", as_map({"iface-id": self.port_id})]]
         (result,) = await database.transact(select("Interface", same_port, "name"))
         return [row["name"] for row in result["rows"]]
+
+
+@asynccontextmanager
+async def _answering(machine: Machine) -> AsyncIterator[Database]:
+    try:
+        async with asyncio.timeout(machine.patience):
+            yield await machine.ovsdb()
+    except TimeoutError:
+        raise PlugError(f"Open vSwitch did not answer in {machine.patience:g} s") from None

@@ -37,9 +37,9 @@ class Libvirt(VnicEdge):
         check_model(vif)
         interface = Element("interface")
         SubElement(interface, "mac", address=vif.port.mac_address)
-        if not isinstance(end, PciFunction):
+        if isinstance(end, TapDevice | Socket):  # Hardware is its own model.
             SubElement(interface, "model", type=vif.model)
-            _driver(interface, vif, end)
+        _driver(interface, vif, end)
         _BACKENDS[type(end)](interface, vif, end)
         indent(interface)
         return GuestConfig(tostring(interface, encoding="unicode"))
@@ -48,12 +48,13 @@ class Libvirt(VnicEdge):
 def _driver(interface: Element, vif: Vif, end: Endpoint) -> None:
     """With no name here, libvirt takes vhost-net where it can."""
     driver, queues = Element("driver"), vif.options.queues
+    is_tap = isinstance(end, TapDevice)
     if isinstance(end, TapDevice) and (end.vhost or queues > 1):
         driver.set("name", "vhost" if end.vhost else "qemu")
     if queues > 1:
         driver.set("queues", str(queues))
     # Only if the binding says so: for Neutron's own bindings, this stays what Nova writes.
-    if vif.details.checksum_offload is False and vif.model == "virtio":
+    if vif.details.checksum_offload is False and is_tap and vif.model == "virtio":
         SubElement(driver, "host", csum="off")
     if driver.attrib or len(driver):
         interface.append(driver)
