@@ -22,7 +22,7 @@ class Host:
         self.settle()
 
     def change(self, *objects, salvage=False):
-        """Adds or replaces objects. With `salvage` they are taken as from Neutron, flaws and all."""
+        """Adds or replaces objects. With `salvage`, flaws and all, as from Neutron."""
         self.agent.request("POST", f"/v1/apply?wait=1&salvage={salvage:d}", state(*objects))
         self.settle()
 
@@ -46,6 +46,11 @@ class Host:
     def send_each(self, probes):
         found = self.box.delivered_each((self.wires[id_], frames) for id_, frames in probes)
         return [{wire.port_id for wire in wires} for wires in found]
+
+    def exchange_bytes(self, sender, frames):
+        """All that any port receives, as it arrives."""
+        received = self.box.exchange(self.wires[sender], frames)
+        return [frame for arrivals in received.values() for frame in arrivals]
 
     def passes(self, sender, frames):
         return bool(self.send(sender, frames))
