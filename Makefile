@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-full test-guest-kernel lint bench tools venv
+.PHONY: demo test test-full test-guest-kernel lint bench picture tools venv
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -33,6 +33,11 @@ lint: venv
 bench: tools venv
 	@scripts/system-packages bench
 	@$(BIN)/python -m bench $(ARGS)
+
+picture: venv
+	@scripts/system-packages picture
+	$(BIN)/portwright pipeline --dot --config docs/pipeline.toml >docs/pipeline.dot
+	dot -Tsvg -o docs/pipeline.svg docs/pipeline.dot
 
 tools:
 	@scripts/system-packages sandbox
