@@ -265,6 +265,18 @@ def test_l2_population_sends_only_where_the_state_has_ports_and_answers_arp(sand
     assert (sandbox.flows(), agent.log.count("after 0 changes")) == (flows, 1)
 
 
+def test_past_the_limit_of_peers_a_network_still_works_and_says_so(sandbox):
+    wire = add_underlay(sandbox)
+    more = "".join(f', h{n} = "198.18.{n // 250}.{1 + n % 250}"' for n in range(1500))
+    agent = sandbox.start_agent(config=TUNNELS.replace('.3"}', '.3"' + more + "}"))
+    a = sandbox.add_wire("a")
+    agent.apply({"networks": [network("net", "vxlan", 7)], "ports": [unfiltered("a", A)]})
+
+    (warning,) = agent.wait_for("a", "complete")["warnings"]
+    assert "floods to only 750 of its peers" in warning
+    assert len(untunnelled(sandbox.exchange(a, frames.arp(A, FAR))[wire])) == 2
+
+
 @contextmanager
 def cable(one, two):
     stop = threading.Event()

@@ -18,6 +18,8 @@ from .uplink_ports import TUNNEL_PORT, patch_name
 
 # The key of the overlay whose `flood` names every peer. No network has an empty id.
 ALL_PEERS = ""
+# OVS cuts a packet's actions off at 64 kB, which is 780 tunnel headers.
+MAX_FLOOD = 750
 
 
 class Overlay(Struct, frozen=True):
@@ -38,6 +40,7 @@ class Fabric:
         self._sent: dict[str, set[Piece]] = {}
         self._users: Counter[Piece] = Counter()
         self._dirty: set[str] = set()
+        self._overflowing: set[str] = set()
 
     @property
     def peers(self) -> tuple[str, ...]:
@@ -88,6 +91,7 @@ class Fabric:
     def fill(self, batch: Batch) -> None:
         """Adds what has changed. An uplink stands once, however many networks use it."""
         dirty, self._dirty = self._dirty, set()
+        self._overflowing -= dirty
         shift: Counter[Piece] = Counter()
         for id_ in dirty:
             old, new = self._sent.pop(id_, set()), set(self._pieces(id_))
@@ -104,6 +108,8 @@ class Fabric:
 
     def warnings(self, network: Network) -> list[str]:
         kind, physical = network.network_type, network.physical_network
+        if network.id in self._overflowing:
+            return [f"network {network.id} floods to only {MAX_FLOOD} of its peers"]
         if kind == "local" or self._ofport(network) is not None:
             return []
         if kind == "vxlan":
@@ -142,7 +148,10 @@ class Fabric:
         }
         flood = named if self._settings.l2_population else addresses
         yield from (Uplink(vtep, ofport, address) for vtep, address in addresses.items())
-        yield Segment(network, ofport, tuple(sorted(addresses[v] for v in flood if v in addresses)))
+        vteps = sorted(addresses[vtep] for vtep in flood if vtep in addresses)
+        if len(vteps) > MAX_FLOOD:
+            self._overflowing.add(id_)
+        yield Segment(network, ofport, tuple(vteps[:MAX_FLOOD]))
         yield from _unambiguous([remote for remote in remotes if remote.vtep in addresses])
 
     def _ports(self, network: str) -> Iterator[Port]:
