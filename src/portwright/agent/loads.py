@@ -45,7 +45,7 @@ class Loads:
         if old is new:
             return
         if old is None or new is None:
-            load.want(new.rules if new else ())
+            load.want(dict.fromkeys(new.rules) if new else ())
             load.unwant(dict.fromkeys(old.rules) if old else ())
         else:
             before, after = set(old.rules), set(new.rules)

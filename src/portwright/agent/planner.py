@@ -107,7 +107,7 @@ class Planner:
             elif id_ not in self.established:
                 new.append(id_)
             else:
-                if not _only_gains_groups(local.sent, local.bound):
+                if not self._only_gains_allows(local.sent, local.bound):
                     behind.add(id_)
                 self._send(batch, id_, local.bound)
         behind |= loads.take_touched(batch)
@@ -183,6 +183,16 @@ class Planner:
     def _can_open(self, id_: str, local: LocalPort) -> bool:
         return id_ in self._ofports and local.phase != "down"
 
+    def _only_gains_allows(self, sent: Plugged | None, new: BoundPort) -> bool:
+        """A group that denies is no gain: even if it is loaded, what outranks it may not be."""
+        if sent is None or sent.port.provider_rules is not None:
+            return False
+        old, groups = sent.port.policy, new.policy.groups
+        if replace(old, groups=groups) != new.policy or not set(old.groups) <= set(groups):
+            return False
+        gained = (self.directory.outline(ranked.group) for ranked in set(groups) - set(old.groups))
+        return all(s.action == "allow" for outline in gained for s in outline.rule_sets)
+
     def _complete_early_ports(self, batch: Batch) -> None:
         for id_ in list(self._early):
             self._complete_if_ready(batch, id_)
@@ -234,11 +244,3 @@ class Planner:
                 load.live.add(id_)
                 if group not in before and not whole:
                     self.loads.touched[load] = None
-
-
-def _only_gains_groups(sent: Plugged | None, new: BoundPort) -> bool:
-    if sent is None or sent.port.provider_rules is not None:
-        return False
-    old = sent.port.policy
-    same_otherwise = replace(old, groups=new.policy.groups) == new.policy
-    return same_otherwise and set(old.groups) <= set(new.policy.groups)
