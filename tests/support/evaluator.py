@@ -77,17 +77,17 @@ class Evaluator:
         """The verdict on a packet of no known connection, before conntrack has its say."""
         port = self.ports[port_id]
         fixed = self._before_rules(port, direction, packet)
-        return self._by_rules(port, direction, packet) if fixed is None else Decision(fixed)
+        return self.by_rules(port, direction, packet) if fixed is None else Decision(fixed)
 
     def _passes(self, port_id, direction, packet):
         port = self.ports[port_id]
         if (fixed := self._before_rules(port, direction, packet)) is not None:
             return fixed
         if not self._is_stateful(port) or (direction == "ingress" and packet.flooded):
-            return self._by_rules(port, direction, packet).allowed
+            return self.by_rules(port, direction, packet).allowed
         if (port_id, OTHER_WAY[direction], packet.answers) in self.connections:
-            return self._by_rules(port, OTHER_WAY[direction], packet.answers).allowed
-        if can_open(packet) and self._by_rules(port, direction, packet).allowed:
+            return self.by_rules(port, OTHER_WAY[direction], packet.answers).allowed
+        if can_open(packet) and self.by_rules(port, direction, packet).allowed:
             self.connections.add((port_id, direction, packet))
             return True
         return False
@@ -109,7 +109,7 @@ class Evaluator:
         own = (self.groups[id_] for id_ in port["security_groups"])
         return is_secured(port) and all(group.get("stateful", True) for group in own)
 
-    def _by_rules(self, port, direction, packet):
+    def by_rules(self, port, direction, packet):
         groups = [group for group in self.groups.values() if holds(group, port)]
         for tier in TIERS:
             hits = {"deny": [], "allow": []}

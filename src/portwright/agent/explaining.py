@@ -161,6 +161,7 @@ async def _trace(engine: Engine, port_id: str, packet: Packet) -> dict[str, Any]
 def _trace_flow(manager: Manager, plugged: Plugged, packet: Packet) -> str:
     policy, version = plugged.port.policy, packet.version
     own = (s for s in policy.sources if s.prefix.version == version)
+    own = (s for s in own if packet.local_mac in (None, s.mac))
     source = next((s for s in own if packet.local is None or s.prefix.covers(packet.local)), None)
     local = packet.local or (source.prefix if source else Prefix(version, 0, 0))
     near = packet.local_mac or (source.mac if source else policy.mac), local

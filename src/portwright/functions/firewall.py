@@ -48,6 +48,7 @@ from .headers import (
     TRACKED,
     UNTRACKED,
     ct_state,
+    cut_headers,
     dhcp,
     icmpv6,
 )
@@ -105,6 +106,8 @@ class _Firewall(Function):
         yield flow([secured, TAGGED], DONE, priority=400)
         for ethertype in implicit.VLAN_ETHERTYPES:  # OVS cannot see past a second tag.
             yield flow([PRIORITY_TAGGED, fields.ETH_TYPE.eq(ethertype)], DROP, priority=300)
+        for match in cut_headers():
+            yield flow(match, DROP, priority=350)
         for match in dhcp(implicit.DHCP_ALLOWED[self.direction]).values():
             yield flow(match, DONE, priority=300)
         for type_ in implicit.ICMPV6_ALLOWED[self.direction]:
@@ -113,8 +116,10 @@ class _Firewall(Function):
         for family in FAMILIES.values():
             if self.direction == INGRESS:
                 # Conntrack would copy a flood into every receiver's zone.
-                actions = untracked if self.settings.filter_multicast else (DONE,)
-                yield flow([family, secured, MULTICAST], *actions, priority=200)
+                # Unfiltered, it needs no allow; but anyone can put a multicast MAC on a packet,
+                # so the operator's denies still hold.
+                default = Set(self.secured, int(self.settings.filter_multicast))
+                yield flow([family, secured, MULTICAST], default, *untracked, priority=200)
             yield flow([family, self.stateful.eq(1)], Track(self.state))
             yield flow([family, self.stateful.eq(0)], *untracked)
 

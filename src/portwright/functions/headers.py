@@ -1,13 +1,18 @@
 """Matches on headers that several of the built-in filters need."""
 
+from collections.abc import Iterator
+from itertools import product
+
 from portwright.pipeline import FAMILIES, IPV6, Term, fields
-from portwright.policy import ICMP, UDP, implicit
+from portwright.policy import ICMP, SCTP, TCP, UDP, implicit
 
 ARP: Term = fields.ETH_TYPE.eq(implicit.ARP)
 # Linux strips a tag of VLAN 0 and takes what is inside, so such a frame is no VLAN traffic.
 PRIORITY_TAGGED: Term = fields.VLAN_VID.eq(0x1000)
 LATER_FRAGMENT: Term = fields.IP_FRAG.eq(3, 3)
 NOT_LATER_FRAGMENT: Term = fields.IP_FRAG.eq(0, 2)
+_FIRST_FRAGMENT: Term = fields.IP_FRAG.eq(1, 3)
+_NO_NEXT_HEADER = 59
 
 
 def dhcp(ports: dict[int, tuple[int, int]]) -> dict[int, list[Term]]:
@@ -21,6 +26,20 @@ def dhcp(ports: dict[int, tuple[int, int]]) -> dict[int, list[Term]]:
 
 def icmpv6(type_: int) -> list[Term]:
     return [IPV6, fields.IP_PROTO.eq(ICMP[6]), fields.ICMPV6_TYPE.eq(type_)]
+
+
+def cut_headers() -> Iterator[list[Term]]:
+    """Packets that end before their transport header does, which OVS then reads as zeros.
+
+    The rest can follow in another fragment (RFC 1858, RFC 7112), past every rule and check.
+    """
+    ports = {TCP: fields.TCP_DST, UDP: fields.UDP_DST, SCTP: fields.SCTP_DST}
+    for family, (protocol, port) in product(FAMILIES.values(), ports.items()):
+        yield [family, _FIRST_FRAGMENT, fields.IP_PROTO.eq(protocol), port.eq(0)]
+    yield [*icmpv6(0), _FIRST_FRAGMENT]
+    # A cut extension header, as the userspace and the kernel datapath report it.
+    yield [IPV6, fields.IP_PROTO.eq(0)]
+    yield [IPV6, _FIRST_FRAGMENT, fields.IP_PROTO.eq(_NO_NEXT_HEADER)]
 
 
 def ct_state(set_bits: int, clear_bits: int = 0) -> Term:

@@ -37,7 +37,7 @@ from portwright.pipeline import (
 )
 from portwright.policy import RuleSet
 
-from .headers import LATER_FRAGMENT, NOT_LATER_FRAGMENT, TRACKED, UNTRACKED
+from .headers import LATER_FRAGMENT, NOT_LATER_FRAGMENT, TRACKED
 
 UNDECIDED, ALLOW, DENY = 0, 1, 2
 _VERDICTS = {"deny": DENY, "allow": ALLOW}
@@ -109,11 +109,11 @@ class _Rules(Function):
             if calls := [step for rule_set in own for step in self._ask_set(rule_set, view)]:
                 asked = self.group.eq(group.id), self.action.eq(value), self._undecided
                 yield self.groups.flow([*asked, *match], *calls)
-        # Without conntrack, only its first fragment shows a datagram's ports. The others pass
-        # wherever it might, and make no datagram if it was dropped.
+        # Only its first fragment shows a datagram's ports, even after the userspace conntrack.
+        # The others pass wherever it might, and make no datagram if it was dropped.
         for rule_set, version, protocol in sorted(group.fragmentable, key=repr):
             if rule_set.direction == self.direction:
-                match = [FAMILIES[version], fields.IP_PROTO.eq(protocol), LATER_FRAGMENT, UNTRACKED]
+                match = [FAMILIES[version], fields.IP_PROTO.eq(protocol), LATER_FRAGMENT]
                 yield self._rule(rule_set, match)
 
     def clause_flows(self, clause: Clause) -> Sequence[Flow]:

@@ -1,10 +1,12 @@
 """The outline of a security group: all about it that does not grow with its rules."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from portwright.model import Direction, Rule, SecurityGroup
 
-from .clauses import IPV6_FRAGMENT, RuleSet, clause_of, limitation
+from .clauses import IPV6_FRAGMENT, Clause, RuleSet, clause_of, limitation
 
 # Open vSwitch gives up on a packet after 4,096 table lookups. A flood spends them on its sender
 # and on one chunk of eight receivers, so this is what one port's rules may use in one direction.
@@ -44,11 +46,9 @@ def outline_of(group: SecurityGroup) -> tuple[GroupOutline, tuple[str, ...]]:
     # Sets with no remote go first: a hit in one spares the look at the address.
     rule_sets = sorted({c.rule_set for c in clauses}, key=lambda s: (s.remote or (), s[:3]))
     fragmentable = frozenset(
-        (c.rule_set, c.version, c.protocol if c.version == 4 else IPV6_FRAGMENT)
-        for c in clauses
-        if c.rule_set.action == "allow"
-        and c.protocol is not None
-        and (c.version == 6 or c.low is not None)
+        (clause.rule_set, clause.version, protocol)
+        for clause in clauses
+        for protocol in _later_fragment_protocols(clause)
     )
     warnings = _warnings(group) if any(map(limitation, shapes)) else ()
     return GroupOutline(group.id, tuple(rule_sets), fragmentable), warnings
@@ -57,6 +57,15 @@ def outline_of(group: SecurityGroup) -> tuple[GroupOutline, tuple[str, ...]]:
 def rule_name(rule: Rule, index: int) -> str:
     """A rule's id, or its place in its group if it has none."""
     return rule.id if rule.id is not None else f"#{index + 1}"
+
+
+def _later_fragment_protocols(clause: Clause) -> Iterator[int]:
+    """The protocols under which the switch sees later fragments that this allow would miss."""
+    if clause.rule_set.action == "allow" and clause.protocol is not None:
+        if clause.low is not None:
+            yield clause.protocol
+        if clause.version == 6:
+            yield IPV6_FRAGMENT  # Only conntrack knows their real protocol.
 
 
 def _warnings(group: SecurityGroup) -> tuple[str, ...]:

@@ -40,11 +40,12 @@ def decide(
         return Verdict("allow", "unfiltered", "the port is trusted or has port security off")
     if policy.secured and packet.direction == "egress" and (cause := _spoofing(policy, packet)):
         return Verdict("deny", "anti-spoofing", f"anti-spoofing drops it: {cause}")
+    mac = packet.local_mac
+    flooded = packet.direction == "ingress" and bool((mac or 0) >> 40 & 1)
+    if policy.secured and not flooded and mac not in (None, *policy.macs):
+        return Verdict("deny", "anti-spoofing", "the frame is for none of the port's MAC addresses")
     if what := _implicit(packet):
         return Verdict("allow", "implicit", f"{what} is implicit traffic, which needs no rule")
-    flooded = packet.direction == "ingress" and bool((packet.local_mac or 0) >> 40 & 1)
-    if flooded and not filter_multicast and policy.secured:
-        return Verdict("allow", "multicast", "this host floods multicast past the ingress rules")
     for tier, ranked in groupby(policy.groups, key=lambda entry: entry.tier):
         groups = [directory.state.security_groups[entry.group] for entry in ranked]
         for action in ("deny", "allow"):
@@ -52,6 +53,8 @@ def decide(
                 if (index := _first_match(group, action, packet, directory)) is not None:
                     tracked = policy.filtering is Filtering.STATEFUL and not flooded
                     return _by_rule(TIERS[tier], group, index, _note(packet) if tracked else None)
+    if policy.secured and flooded and not filter_multicast:
+        return Verdict("allow", "multicast", "on this host, multicast needs no ingress rule")
     if policy.secured:
         names = ", ".join(entry.group for entry in policy.groups)
         why = f"no {packet.direction} rule of {names} matches" if names else "it has no groups"
@@ -153,6 +156,8 @@ def _spoofing(policy: PortPolicy, packet: Packet) -> str | None:
         return "a VM may not act as a DHCP server"
     if _icmpv6_type(packet) == implicit.ROUTER_ADVERTISEMENT:
         return "a VM may not send router advertisements"
+    if _icmpv6_type(packet) == implicit.NEIGHBOUR_ADVERTISEMENT and packet.icmp_code:
+        return "the target of a neighbour advertisement with a code cannot be checked"
     mac, local = packet.local_mac, packet.local
     if mac is not None and mac not in policy.macs:
         return f"{format_mac(mac)} is not one of the port's MAC addresses"
