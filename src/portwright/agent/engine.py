@@ -5,17 +5,29 @@ the switch gets has always been stored, and what was refused has changed nothing
 """
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
+from msgspec import DecodeError
 from msgspec.structs import replace
 
-from portwright.model import Change, InvalidState, Key, State, StateObject, check_change, key_of
+from portwright.model import (
+    Change,
+    InvalidState,
+    Key,
+    Problem,
+    State,
+    StateObject,
+    check_change,
+    key_of,
+)
 from portwright.openflow import Connection
 from portwright.pipeline import Function
 from portwright.pipeline.manager import Manager
 from portwright.policy import Directory
 
+from . import limits
 from .bindings import Bindings, Rows
 from .config import Config
 from .errors import AgentError
@@ -25,6 +37,8 @@ from .planner import Planner
 from .reconciler import Reconciler
 from .store import Store
 from .switch import HOW_TO_START
+
+log = logging.getLogger(__name__)
 
 # How long a caller waits for a switch that is away, as it is during a restart.
 _SWITCH_PATIENCE = 10.0
@@ -36,6 +50,7 @@ class Engine:
     def __init__(self, config: Config, store: Store, functions: Callable[[], list[Function]]):
         contents = store.load()
         self.config = config
+        self.functions = functions
         self.directory = Directory()
         self.directory.apply(Change(tuple(contents.objects)))
         self.state = self.directory.state
@@ -47,6 +62,7 @@ class Engine:
         self.drift = self.reconciler.drift
         self.in_control = self.reconciler.in_control
         self.writing = self.reconciler.writing
+        self._store = store
         self._stored_bindings = contents.bindings
         self._submitting = asyncio.Lock()
 
@@ -64,11 +80,18 @@ class Engine:
     def connection(self) -> Connection | None:
         return self.reconciler.connection
 
+    @property
+    def switch_answers(self) -> bool:
+        return self.connection is not None and not self.connection.stalled
+
     @cached_property
     def bindings(self) -> Bindings:
         """Made at first use, when the bridge's datapath is known."""
-        config = self.config
-        return Bindings(config.binding, config.bridge, self.switch.datapath, self._stored_bindings)
+        config, stored = self.config, self._stored_bindings
+        try:
+            return Bindings(config.binding, config.bridge, self.switch.datapath, stored)
+        except DecodeError as error:
+            raise self._store.damaged(f"a binding cannot be read: {error}") from None
 
     async def submit(self, make: Callable[[State], Change], *, check: bool = True) -> Change:
         """Stores a change and starts on it. Without `check`, what is wrong in it fails closed."""
@@ -80,6 +103,12 @@ class Engine:
     ) -> Change:
         return await self.submit(lambda state: state.change_to(objects, prune=prune), check=check)
 
+    def check(self, change: Change) -> None:
+        """Raises `InvalidState` if `submit` would. It changes nothing."""
+        if problems := check_change(self.state, change):
+            raise InvalidState(problems)
+        self._bind(change, check=True)
+
     async def settled(self, keys: Sequence[Key] | None = None) -> None:
         """Waits until these objects, or all, are in the switch."""
         done = self.reconciler.waiters.add(keys)
@@ -87,7 +116,7 @@ class Engine:
         try:
             away = 0.0
             while not (await asyncio.wait([done], timeout=1))[0]:
-                away = 0 if self.connection is not None else away + 1
+                away = 0 if self.switch_answers else away + 1
                 if away >= _SWITCH_PATIENCE:
                     raise AgentError(
                         "the state is stored, but Open vSwitch does not answer, and will get it "
@@ -95,7 +124,6 @@ class Engine:
                     )
         finally:
             done.cancel()
-        await self.keeper.flush()
 
     async def set_overlay(
         self,
@@ -112,11 +140,21 @@ class Engine:
         """Runs until it is cancelled, which leaves the switch as it is."""
         await self.switch.open_database()
         try:
-            # New settings may bind a port that the old ones did not.
-            await self.submit(lambda _: Change())
+            await self._bind_again()
             await self.reconciler.run()
+        except ExceptionGroup as group:
+            raise _explained(group.exceptions[0]) from None
         finally:
             self.switch.close()
+
+    async def _bind_again(self) -> None:
+        """New settings may bind a port that the old ones did not. The others must not wait for
+        that, nor for room on the disk."""
+        _ = self.bindings
+        try:
+            await self.submit(lambda _: Change())
+        except (AgentError, InvalidState) as error:
+            log.error("ports without a binding stay so: %s", error)
 
     async def _set_overlays(self, overlays: Mapping[str, Overlay | None]) -> None:
         async with self._submitting:
@@ -128,7 +166,7 @@ class Engine:
     async def _submit(self, make: Callable[[State], Change], check: bool) -> Change:
         async with self._submitting:
             change = make(self.state)
-            if check and (problems := check_change(self.state, change)):
+            if check and (problems := self._problems(change)):
                 raise InvalidState(problems)
             change, rows = self._bind(change, check)
             if change or rows:
@@ -136,6 +174,12 @@ class Engine:
                 self.bindings.commit(rows)
                 self.reconciler.apply(change)
             return change
+
+    def _problems(self, change: Change) -> list[Problem]:
+        local = self.planner.ports.keys()
+        return check_change(self.state, change) or list(
+            limits.exceeded(self.state, change, local, self.config.is_local)
+        )
 
     def _bind(self, change: Change, check: bool) -> tuple[Change, Rows]:
         try:
@@ -153,3 +197,13 @@ class Engine:
             for value in change.put
         )
         return self._bind(Change(put, change.remove), check=put == change.put)
+
+
+def _explained(error: Exception) -> AgentError:
+    if isinstance(error, AgentError):
+        return error
+    log.critical("the agent has a fault", exc_info=error)
+    return AgentError(
+        f"stopped by a fault of its own ({type(error).__name__}: {error}). The switch keeps its "
+        "flows and the store its state: start the agent again, and report the log."
+    )

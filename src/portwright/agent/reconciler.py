@@ -7,8 +7,8 @@ first. So a new port waits for at most the one chunk that is already under way.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from portwright.model import Change
@@ -33,6 +33,7 @@ from .records import Records
 from .switch import Switch
 from .waiters import Waiters, release
 from .writer import Refused, compare_flows, compare_resources, write
+from .zones import ZoneLimits
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,8 @@ class Reconciler:
         self.in_control = asyncio.Event()
         # Held while a bundle is under way; the manager is then ahead of the switch.
         self.writing = asyncio.Lock()
+        self._zones = ZoneLimits(self.switch, config.max_connections_per_port)
+        self._broken: asyncio.Queue[Exception] = asyncio.Queue()
         self._pace = Pace(config.deferred_rate)
         self._packets = PacketHandler(config, directory)
         self._faults: list[tuple[str, str, Exception]] = []
@@ -87,18 +90,40 @@ class Reconciler:
         self._wake.set()
 
     def apply(self, change: Change) -> None:
-        self._fabric.before(change)
-        self.planner.apply(change)
+        with self._vital():
+            self._fabric.before(change)
+            self.planner.apply(change)
         self.wake()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether all that is known has been sent."""
+        return not (self._has_urgent or self._replaying or self._ahead or self.planner.loads.queue)
 
     async def run(self) -> None:
         """Needs the switch's database open. Cancelling it leaves the switch as it is."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.switch.keep_database())
+            tasks.create_task(self._stop_when_broken())
+            tasks.create_task(self.switch.keep_database(self.drift.report))
+            tasks.create_task(self._keeper.keep())
+            tasks.create_task(self._zones.keep())
             for bridge in self.physical:
                 tasks.create_task(bridge.keep(self.in_control))
             while True:
                 await self._session()
+
+    @contextmanager
+    def _vital(self) -> Iterator[None]:
+        """For work that others call. Left half done it would make every later flow suspect, so
+        a fault in it ends `run`; a new start compiles from the store."""
+        try:
+            yield
+        except Exception as error:
+            self._broken.put_nowait(error)
+            raise
+
+    async def _stop_when_broken(self) -> None:
+        raise await self._broken.get()
 
     def _start_over(self) -> None:
         """A planner and a manager for an empty switch."""
@@ -110,14 +135,15 @@ class Reconciler:
         for id_ in self.switch.devices.port_ids():
             device = self.switch.devices.device(id_)
             self.planner.set_device(id_, device.ofport if device else None)
-        self.planner.changed.update(self.records.ports)
+        self.waiters.start_over()
         self._fresh = self._replaying = True
 
     def _devices_changed(self, devices: Mapping[str, Interface | None]) -> None:
-        for id_, device in devices.items():
-            self.planner.set_device(id_, device.ofport if device else None)
-            self.records.device_changed(id_, present=device is not None)
-        self._fabric.set_interfaces(self.switch.devices.interfaces)
+        with self._vital():
+            for id_, device in devices.items():
+                self.planner.set_device(id_, device.ofport if device else None)
+                self.records.device_changed(id_, present=device is not None)
+            self._fabric.set_interfaces(self.switch.devices.interfaces)
         self.wake()
 
     def _packet_in(self, packet: PacketIn) -> None:
@@ -174,6 +200,8 @@ class Reconciler:
     async def _take_over(self, connection: Connection) -> None:
         """An empty switch gets provider rules first. One that carries traffic gets only the
         differences to the whole state, in one bundle."""
+        self.drift.start_over()
+        self._zones.start_over()
         present = await connection.dump_flows()
         if not present and not self._fresh:
             self._start_over()
@@ -189,7 +217,7 @@ class Reconciler:
         if present and len(foreign) == len(present):
             await asyncio.gather(*(bridge.fence() for bridge in self.physical))
         self._take_urgent()
-        self.planner.changed.update(self.planner.ports)
+        self.planner.changed.update(self.planner.ports, self.records.ports)
         size = await self._commit(connection, lambda: self._differences(connection, present))
         log.info("in control of bridge %s, after %d changes to it", self._config.bridge, size)
 
@@ -197,7 +225,9 @@ class Reconciler:
         manager = self.manager
         update = await compare_resources(connection, manager)
         wanted = dict(manager.compiler.flows)
-        update.flows = compare_flows(wanted, present, manager.layout).update.flows
+        found = compare_flows(wanted, present, manager.layout)
+        self.drift.check_deleted(found.foreign)
+        update.flows = found.update.flows
         update.zones = manager.pending().zones
         return update
 
@@ -205,23 +235,21 @@ class Reconciler:
         """Does the most pressing thing. Returns how long nothing more is due."""
         if self._has_urgent or not self.drift.delay() or not self.planner.loads.queue:
             await self._land(connection)
-        if self._has_urgent:
+        if self._replaying and not self.planner.loads.queue:
+            await self._end_replay(connection)
+            return 0
+        if self._has_urgent and not self.drift.overdue:
             self.waiters.mark_planned()
             self._take_urgent()
             await self._commit(connection)
-            if not self._replaying:
-                release(self.waiters.satisfied(self.planner))
+            release(self.waiters.satisfied(self.planner))
             return 0
-        if self._replaying and not self.planner.loads.queue:
-            await self._end_replay(connection)
+        if self._ahead is None and not self.drift.delay():
+            await self.drift.repair(connection, self.manager)
             return 0
         self.waiters.mark_planned()
         if self._ahead is None:
             release(self.waiters.satisfied(self.planner))
-            if not self.drift.delay():
-                manager = self.manager
-                await write(connection, await self.drift.look(connection, manager), manager.layout)
-                return 0
         return min(await self._load_chunk(connection), self.drift.delay())
 
     async def _end_replay(self, connection: Connection) -> None:
@@ -256,7 +284,9 @@ class Reconciler:
         """Starts on what is pending, so that the next chunk is compiled while OVS takes it."""
         manager = self.manager
         changed, phases = self._take_changed()
-        writing = asyncio.create_task(write(connection, manager.pending(), manager.layout))
+        writing = asyncio.create_task(
+            write(connection, self._noted(manager.pending()), manager.layout)
+        )
         waiters = self.waiters.satisfied(self.planner)
         self._ahead = _Ahead(writing, changed | manager.confirm(), phases, waiters)
 
@@ -273,6 +303,12 @@ class Reconciler:
             await self._commit(connection, lambda: self._differences(connection, present))
         self._record(ahead.ports, ahead.phases)
         release(ahead.waiters)
+
+    def _noted(self, update: Update) -> Update:
+        """Comes before sending, since a restart must find every number that the switch has."""
+        self._keeper.note(self.manager.take_journal(), {})
+        self._zones.remove(update.zones)
+        return update
 
     def _take_changed(self) -> tuple[set[str], dict[str, Phase]]:
         planner = self.planner
@@ -292,7 +328,7 @@ class Reconciler:
                 resources = await compare_resources(connection, manager)
                 update.groups, update.meters = resources.groups, resources.meters
             try:
-                await write(connection, update, manager.layout)
+                await write(connection, self._noted(update), manager.layout)
                 break
             except Refused as refused:
                 # The first time, the cause may be a group or meter that someone has deleted.
@@ -307,6 +343,8 @@ class Reconciler:
         established = {}
         for id_ in ports:
             local = self.planner.ports.get(id_)
+            if (zone := self.manager.port_number(id_)) is not None:
+                self._zones.add(zone)
             if local is None:
                 self.records.remove(id_)
                 established[id_] = False

@@ -10,7 +10,9 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 import msgspec
@@ -24,21 +26,24 @@ from .fabric import Overlay
 FORMAT = 1
 FILE_NAME = "state.sqlite"
 _APPLICATION_ID = 0x50575254  # "PWRT"
-# SQLite notices broken pages but not a changed byte within a row, so objects carry a checksum.
+# SQLite notices broken pages but not a changed byte within a row, so rows carry a checksum.
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 CREATE TABLE objects (
     kind TEXT NOT NULL, id TEXT NOT NULL, body BLOB NOT NULL, crc INTEGER NOT NULL,
     PRIMARY KEY (kind, id));
-CREATE TABLE bindings (port TEXT PRIMARY KEY, body BLOB NOT NULL);
-CREATE TABLE overlays (network TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE bindings (port TEXT PRIMARY KEY, body BLOB NOT NULL, crc INTEGER NOT NULL);
+CREATE TABLE overlays (network TEXT PRIMARY KEY, body BLOB NOT NULL, crc INTEGER NOT NULL);
 CREATE TABLE allotments (
-    pool TEXT NOT NULL, name TEXT NOT NULL, number INTEGER NOT NULL,
+    pool TEXT NOT NULL, name TEXT NOT NULL, number INTEGER NOT NULL, crc INTEGER NOT NULL,
     PRIMARY KEY (pool, name)) WITHOUT ROWID;
 CREATE TABLE established (port TEXT PRIMARY KEY) WITHOUT ROWID;
 PRAGMA journal_mode = WAL;
 """
+_LARGEST_IDLE_WAL = 8 * 2**20
+# These say that the disk has failed us, not that the store is damaged.
+_DISK_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 _decode_overlay = msgspec.json.Decoder(Overlay).decode
 
 
@@ -70,7 +75,7 @@ class Store:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not self.path.exists():
                 self._create()
-            self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+            self._db = self._connect()
         except (OSError, sqlite3.Error) as error:
             os.close(self._lock)
             if isinstance(error, BlockingIOError):
@@ -82,34 +87,40 @@ class Store:
         os.close(self._lock)
 
     def load(self) -> Contents:
-        query = self._db.execute
         try:
             self._check()
             return Contents(
-                [_decode(*row) for row in query("SELECT kind, id, body, crc FROM objects")],
-                dict(query("SELECT port, body FROM bindings")),
-                {id_: _decode_overlay(body) for id_, body in query("SELECT * FROM overlays")},
-                {(p, name): n for p, name, n in query("SELECT pool, name, number FROM allotments")},
-                {port for (port,) in query("SELECT port FROM established")},
+                [_decode(kind, body) for kind, _, body in self._rows("objects")],
+                dict(self._rows("bindings")),
+                {id_: _decode_overlay(body) for id_, body in self._rows("overlays")},
+                {(pool, name): number for pool, name, number in self._rows("allotments")},
+                {port for (port,) in self._db.execute("SELECT port FROM established")},
             )
         except (sqlite3.Error, ValueError, TypeError, msgspec.DecodeError) as error:
-            raise AgentError(
-                f"the store {self.path} is damaged: {error}. The switch was left as it is. "
-                "Restore the store from a backup, or move it away and apply the state again."
-            ) from None
+            if _is_disk_error(error):
+                raise AgentError(f"cannot read the store {self.path}: {error}") from None
+            raise self.damaged(error) from None
+
+    def damaged(self, cause: object) -> AgentError:
+        return AgentError(
+            f"the store {self.path} is damaged: {cause}. The switch was left as it is. "
+            "Restore the store from a backup, or move it away and apply the state again."
+        )
 
     def save(self, change: Change, bindings: Mapping[str, bytes | None]) -> None:
         """Returns once the change would survive a loss of power."""
         bodies = ((key_of(value), msgspec.json.encode(value)) for value in change.put)
         with self._transaction("FULL") as db:
             db.executemany("DELETE FROM objects WHERE kind = ? AND id = ?", change.remove)
-            rows = ((*key, body, crc32(body)) for key, body in bodies)
+            rows = (_sealed(*key, body) for key, body in bodies)
             db.executemany("INSERT OR REPLACE INTO objects VALUES (?, ?, ?, ?)", rows)
             for port, body in bindings.items():
                 if body is None:
                     db.execute("DELETE FROM bindings WHERE port = ?", (port,))
                 else:
-                    db.execute("INSERT OR REPLACE INTO bindings VALUES (?, ?)", (port, body))
+                    db.execute(
+                        "INSERT OR REPLACE INTO bindings VALUES (?, ?, ?)", _sealed(port, body)
+                    )
 
     def save_overlays(self, overlays: Mapping[str, Overlay | None]) -> None:
         with self._transaction("FULL") as db:
@@ -117,8 +128,8 @@ class Store:
                 if overlay is None:
                     db.execute("DELETE FROM overlays WHERE network = ?", (network,))
                 else:
-                    row = network, msgspec.json.encode(overlay)
-                    db.execute("INSERT OR REPLACE INTO overlays VALUES (?, ?)", row)
+                    row = _sealed(network, msgspec.json.encode(overlay))
+                    db.execute("INSERT OR REPLACE INTO overlays VALUES (?, ?, ?)", row)
 
     def save_progress(self, allotments: Journal, established: Mapping[str, bool]) -> None:
         """These need only outlive the process: a loss of power takes the flows as well."""
@@ -127,7 +138,8 @@ class Store:
                 if number is None:
                     db.execute("DELETE FROM allotments WHERE pool = ? AND name = ?", key)
                 else:
-                    db.execute("INSERT OR REPLACE INTO allotments VALUES (?, ?, ?)", (*key, number))
+                    row = _sealed(*key, number)
+                    db.execute("INSERT OR REPLACE INTO allotments VALUES (?, ?, ?, ?)", row)
             for port, is_established in established.items():
                 if is_established:
                     db.execute("INSERT OR IGNORE INTO established VALUES (?)", (port,))
@@ -137,12 +149,33 @@ class Store:
     @contextmanager
     def _transaction(self, synchronous: str) -> Iterator[sqlite3.Connection]:
         try:
+            self._db.execute(f"PRAGMA journal_size_limit = {_LARGEST_IDLE_WAL}")
             self._db.execute(f"PRAGMA synchronous = {synchronous}")
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
                 yield self._db
         except sqlite3.Error as error:
             raise AgentError(f"cannot write to {self.path}: {error}; nothing was changed") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        connect = partial(sqlite3.connect, self.path, isolation_level=None, check_same_thread=False)
+        db: sqlite3.Connection = connect()
+        try:
+            db.execute("PRAGMA user_version")
+        except sqlite3.Error as error:
+            if _is_disk_error(error):
+                # A full disk has no room for the index that lets others read meanwhile.
+                db.close()
+                db = connect()
+                db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return db
+
+    def _rows(self, table: str) -> Iterator[Any]:
+        for *row, crc in self._db.execute(f"SELECT * FROM {table}"):
+            if _sealed(*row)[-1] != crc:
+                name = " ".join(repr(part) for part in row[:-1])
+                raise ValueError(f"the checksum of {name} in its {table} is wrong")
+            yield row
 
     def _create(self) -> None:
         """Under another name first, so that an empty file is always a damaged store."""
@@ -170,8 +203,17 @@ class Store:
             raise ValueError(verdict)
 
 
-def _decode(kind: str, id_: str, body: bytes, crc: int) -> StateObject:
-    types = {str(name): type_ for name, type_ in TYPES.items()}
-    if kind not in types or crc32(body) != crc:
-        raise ValueError(f"the checksum of {kind} {id_!r} is wrong")
-    return msgspec.json.decode(body, type=types[kind])
+def _sealed(*columns: object) -> tuple[object, ...]:
+    """A row and its checksum: the CRC-32 of its columns, with a zero byte between them."""
+    parts = (part if isinstance(part, bytes) else str(part).encode() for part in columns)
+    return *columns, crc32(b"\0".join(parts))
+
+
+def _decode(kind: Any, body: bytes) -> StateObject:
+    if kind not in TYPES:
+        raise ValueError(f"it holds {kind}, which this release does not know")
+    return msgspec.json.decode(body, type=TYPES[kind])
+
+
+def _is_disk_error(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _DISK_ERRORS

@@ -21,8 +21,14 @@ HOW_TO_START = (
 )
 _RETRY = 0.05
 _SLOWEST_RETRY = 0.5
+# Our own lost connection can hold the bridge's lock until the database notices.
+_LOCK_ATTEMPTS = 5
 # The userspace datapath drops smaller fragments; this is the least that it can be set to.
 _SMALLEST_FRAGMENT = "400"
+
+
+class BridgeTaken(AgentError):
+    """Another agent holds the bridge."""
 
 
 class Switch:
@@ -34,6 +40,8 @@ class Switch:
         self._config = config
         self._on_devices = on_devices
         self._database: Database | None = None
+        self._database_changed = asyncio.Event()
+        self._complaint = ""
 
     @property
     def has_database(self) -> bool:
@@ -65,31 +73,57 @@ class Switch:
 
         try:
             if not await database.lock(config.bridge):
-                raise AgentError(f"another Portwright agent already runs bridge {config.bridge}")
-            await database.ensure_bridge(config.bridge, config.datapath)
+                raise BridgeTaken(f"another Portwright agent already runs bridge {config.bridge}")
+            datapath = config.datapath if self._database is None else self.datapath
+            await database.ensure_bridge(config.bridge, datapath)
             self.datapath = (await database.bridges())[config.bridge].datapath_type
             if self._database is None:
                 await check_mapped_bridges(database, config, self.datapath)
             await database.watch(config.bridge, on_change)
+            await database.watch_fail_mode(config.bridge, self._database_changed.set)
         except BaseException as error:
             database.close()
             if isinstance(error, OvsdbError | ConnectionError):
                 raise AgentError(f"Open vSwitch's database at {path}: {error}") from None
             raise
+        database.closed.add_done_callback(lambda _: self._database_changed.set())
         self._database = database
 
-    async def keep_database(self) -> None:
+    async def keep_database(self, report: Callable[[str], None]) -> None:
+        """Keeps the database open and the bridge secure, and tells `report` what it put right."""
+        while await self._database_changed.wait():
+            self._database_changed.clear()
+            if not self.has_database:
+                await self._reopen_database()
+            with suppress(ConnectionError, OvsdbError):
+                bridge = (await self.database.bridges()).get(self._config.bridge)
+                # Any other mode forwards everything after the switch's next restart.
+                if bridge is not None and bridge.fail_mode != "secure":
+                    report("the bridge's fail mode was changed")
+                    await self.database.ensure_bridge(self._config.bridge, None)
+
+    async def _reopen_database(self) -> None:
         """Meanwhile the last known interfaces stand, and flows are still kept up."""
-        while self._database is not None:
-            await asyncio.shield(self._database.closed)
-            log.warning("lost Open vSwitch's database; reconnecting")
-            delay = _RETRY
-            while not self.has_database:
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, _SLOWEST_RETRY)
-                with suppress(AgentError):
-                    await self.open_database()
-            log.info("connected to Open vSwitch's database again")
+        log.warning("lost Open vSwitch's database; reconnecting")
+        delay, refusals = _RETRY, 0
+        while not self.has_database:
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _SLOWEST_RETRY)
+            try:
+                await self.open_database()
+            except BridgeTaken:
+                if (refusals := refusals + 1) == _LOCK_ATTEMPTS:
+                    raise
+            except AgentError as error:
+                self._complain(str(error), delay)
+        self._complaint = ""
+        log.info("connected to Open vSwitch's database again")
+
+    def _complain(self, cause: str, delay: float) -> None:
+        """Logs, once, why it keeps failing."""
+        if delay == _SLOWEST_RETRY and cause != self._complaint:
+            self._complaint = cause
+            log.warning("%s", cause)
 
     async def connect(self, on_packet: Callable[[PacketIn], None]) -> Connection:
         """Waits for the bridge, with the numbers of its interfaces up to date."""
@@ -104,18 +138,25 @@ class Switch:
                 connection = await Connection.open(path, on_packet)
                 await connection.configure()
                 await self._allow_small_fragments()
+                self._complaint = ""
                 return connection
             except BaseException as error:
                 if connection is not None:
                     connection.close()
                 if not isinstance(error, OSError | OvsdbError | ProtocolError):
                     raise
-                log.debug("bridge %s is not ready: %s", config.bridge, error)
+                if self.has_database:
+                    self._complain(f"bridge {config.bridge} is not ready: {error}", delay)
             await asyncio.sleep(delay)
             delay = min(2 * delay, _SLOWEST_RETRY)
 
     async def appctl(self, command: str, *arguments: str) -> str:
         return await appctl(self._config.ovs_rundir, command, *arguments)
+
+    async def dpctl(self, command: str, *arguments: str) -> str:
+        """A command to the bridge's datapath."""
+        name = f"{self.datapath}@ovs-{self.datapath}"
+        return await self.appctl(f"dpctl/{command}", name, *arguments)
 
     def close(self) -> None:
         database, self._database = self._database, None
@@ -127,7 +168,6 @@ class Switch:
             return
         try:
             for family in ("v4", "v6"):
-                name = f"{self.datapath}@ovs-{self.datapath}"
-                await self.appctl("dpctl/ipf-set-min-frag", name, family, _SMALLEST_FRAGMENT)
+                await self.dpctl("ipf-set-min-frag", family, _SMALLEST_FRAGMENT)
         except OvsdbError as error:
             log.warning("stateful ports will lose fragments under 1,200 bytes: %s", error)

@@ -22,6 +22,9 @@ _T = TypeVar("_T")
 
 _SLICE = 256
 _LAST_XID = 0xFFFFFFFF
+# An answer is late after this many seconds, and one more for each so many messages in a batch.
+_PATIENCE = 5.0
+_MESSAGES_PER_SECOND = 10_000
 _ANSWERS = (Kind.BARRIER_REPLY, Kind.BUNDLE_CONTROL, Kind.GET_CONFIG_REPLY)
 
 
@@ -59,6 +62,7 @@ class Connection(asyncio.Protocol):
         self._next_xid = 1
         self._requests: dict[int, _Request] = {}
         self._batches: set[_Batch] = set()
+        self._silent_since = self._loop.time()
 
     @classmethod
     async def open(
@@ -75,6 +79,16 @@ class Connection(asyncio.Protocol):
         if self._loss is not None:
             raise self._loss
         return self
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the switch has long owed an answer, as one does that hangs."""
+        work = sum(len(batch.xids) for batch in self._batches) / _MESSAGES_PER_SECOND
+        return self._expecting and self._loop.time() - self._silent_since > _PATIENCE + work
+
+    @property
+    def _expecting(self) -> bool:
+        return bool(self._requests) or not self._writable.is_set()
 
     def close(self) -> None:
         self._lose(ConnectionError("it was closed"))
@@ -104,6 +118,8 @@ class Connection(asyncio.Protocol):
     def post(self, message: Message) -> None:
         """Sends a message without learning what became of it."""
         self._check()
+        if not self._expecting:
+            self._silent_since = self._loop.time()
         self._transport.write(message)
 
     async def dump_flows(self, table: int | None = None) -> list[FlowEntry]:
@@ -227,6 +243,7 @@ class Connection(asyncio.Protocol):
         self._writable.set()
 
     def data_received(self, data: bytes) -> None:
+        self._silent_since = self._loop.time()
         try:
             for frame in self._framer.feed(data):
                 self._receive(frame)

@@ -139,6 +139,11 @@ class Database:
 
         await self._peer.monitor(_ROOT, monitored_tables(bridge), on_update)
 
+    async def watch_fail_mode(self, bridge: str, on_change: Callable[[], None]) -> None:
+        """Calls back before returning, and then whenever the bridge's fail mode may differ."""
+        tables = {"Bridge": [{"columns": ["fail_mode"], "where": named(bridge)}]}
+        await self._peer.monitor(_ROOT, tables, lambda _: on_change())
+
     async def add_port(
         self,
         bridge: str,
