@@ -1,5 +1,6 @@
 """Finds the configured functions, through the `portwright.functions` entry points."""
 
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
 from portwright.functions import FILTERS, ArpResponder, Forwarding
@@ -14,7 +15,7 @@ DEFAULT_EXTENSIONS = ("dscp", "bandwidth")
 
 
 def load_functions(config: Config) -> list[Function]:
-    installed = {entry.name: entry for entry in entry_points(group=GROUP)}
+    installed = _installed()
     for name in (*config.extensions, *config.disabled_extensions, *config.extension):
         if name not in installed:
             known = ", ".join(sorted(installed))
@@ -27,6 +28,12 @@ def load_functions(config: Config) -> list[Function]:
         if name not in config.disabled_extensions:
             functions += _instantiate(installed[name], config.extension.get(name, {}))
     return functions
+
+
+@cache
+def _installed() -> dict[str, EntryPoint]:
+    """Read once: each restart of the switch makes the functions anew, perhaps during an upgrade."""
+    return {entry.name: entry for entry in entry_points(group=GROUP)}
 
 
 def _instantiate(entry: EntryPoint, section: object) -> list[Function]:

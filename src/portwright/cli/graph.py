@@ -22,18 +22,19 @@ def as_dot(functions: list[dict[str, Any]]) -> str:
     chain = [function for function in functions if function["in_chain"]]
     for direction in ("egress", "ingress"):
         lines += [f"  subgraph cluster_{direction} {{", f'    label="{direction}"; color=gray;']
-        lines += [f"    {_node(f)}" for f in functions if f["direction"] == direction]
+        lines += [f"    {_node(f)}" for f in chain if f["direction"] == direction]
         lines.append("  }")
+        if direction == "egress":
+            lines += [f"  {_node(f)}" for f in functions if not f["in_chain"]]
     for first, second in pairwise(chain):
         crossing = first["direction"] != second["direction"]
-        style = "constraint=false" if crossing else "weight=10"
-        lines.append(f"  {_quoted(first['name'])} -> {_quoted(second['name'])} [{style}];")
-    called = {f["name"]: f["direction"] for f in functions if not f["in_chain"]}
+        style = "constraint=false, tailport=e, headport=w" if crossing else "weight=100"
+        lines.append(_edge(first["name"], second["name"], style))
+    called = [f["name"] for f in functions if not f["in_chain"]]
+    lines += [_edge(a, b, "style=invis, weight=100") for a, b in pairwise(called)]
     for function in functions:
         for name in filter(called.__contains__, function["needs"]):
-            own = str(called[name] == function["direction"]).lower()
-            style = f"style=dashed, color=gray40, constraint={own}"
-            lines.append(f"  {_quoted(function['name'])} -> {_quoted(name)} [{style}];")
+            lines.append(_edge(function["name"], name, "style=dashed, color=gray40"))
     return "\n".join([*lines, "}"])
 
 
@@ -44,6 +45,10 @@ def _node(function: dict[str, Any]) -> str:
     border = ", color=red, penwidth=2" if function["quarantined"] else ""
     fill = _FILLS[function["slot"]]
     return f'{_quoted(function["name"])} [label={_quoted(label)}, fillcolor="{fill}"{border}];'
+
+
+def _edge(tail: str, head: str, style: str) -> str:
+    return f"  {_quoted(tail)} -> {_quoted(head)} [{style}];"
 
 
 def _quoted(text: str) -> str:

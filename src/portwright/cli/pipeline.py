@@ -13,6 +13,10 @@ from .output import print_json, print_line, print_table
 
 
 def pipeline(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE...]", help="State files to compile, with no agent."),
+    ] = None,
     as_json: JsonOption = False,
     dot: Annotated[bool, typer.Option("--dot", help="Print a Graphviz graph.")] = False,
     check: Annotated[
@@ -24,10 +28,16 @@ def pipeline(
     ] = None,
     socket: SocketOption = None,
 ) -> None:
-    """Show the functions in their order, with their tables."""
+    """Show the functions in their order, with their tables.
+
+    With --config or state files it asks no agent, and takes every local port to be plugged.
+    """
     if dot and (as_json or check):
         raise BadInput("--dot goes with neither --json nor --check")
-    report = _offline(config, check) if config else Client(socket).get("/v1/pipeline", check=check)
+    if config or files:
+        report = _offline(config, files or [], check)
+    else:
+        report = Client(socket).get("/v1/pipeline", check=check)
     if as_json:
         print_json(report)
     elif dot:
@@ -56,24 +66,31 @@ def flows(
         return
     table = None
     for flow in report["flows"]:
-        if table != (table := (flow["function"], flow["table"])):
+        if table != (flow["function"], flow["table"]):
+            table = flow["function"], flow["table"]
             name = f"{flow['function']}.{flow['table_name']}" if flow["function"] else "no owner"
             print_line(f"{name} (table {flow['table']})", "bold")
         counters = f"{flow['packets']:,} packets, {flow['bytes']:,} bytes"
         print_line(f"  {flow['priority']:>5}  {flow['match']} -> {flow['actions']}  [{counters}]")
 
 
-def _offline(config: Path, check: bool) -> Any:
+def _offline(config: Path | None, files: list[Path], check: bool) -> Any:
     import msgspec
 
     from portwright.agent.config import load_config
     from portwright.agent.extensions import load_functions
     from portwright.agent.inspection import describe_pipeline
+    from portwright.agent.rehearsal import rehearse
+    from portwright.model import InvalidState
     from portwright.pipeline import PipelineError
-    from portwright.pipeline.manager import Manager
 
+    from .files import read_files
+
+    settings, document = load_config(config), read_files(files)
     try:
-        manager = Manager(load_functions(load_config(config)))
+        manager = rehearse(settings, load_functions(settings), document.objects)
+    except InvalidState as invalid:
+        raise InvalidState(map(document.locate, invalid.problems)) from None
     except PipelineError as error:
         raise BadInput(str(error)) from None
     return msgspec.to_builtins(describe_pipeline(manager, check=check))

@@ -189,6 +189,7 @@ class EgressFirewall(_Firewall):
 
     name = "egress-firewall"
     direction = EGRESS
+    conntrack_mark = _MARKS[EGRESS]
     own = EgressRules
     other = IngressRules
 
@@ -198,5 +199,6 @@ class IngressFirewall(_Firewall):
 
     name = "ingress-firewall"
     direction = INGRESS
+    conntrack_mark = _MARKS[INGRESS]
     own = IngressRules
     other = EgressRules

@@ -10,6 +10,7 @@ from portwright.pipeline import (
     BoundPort,
     Copy,
     Flow,
+    FlowError,
     Function,
     Settings,
     Slot,
@@ -19,7 +20,7 @@ from portwright.pipeline import (
 
 
 class Session(Settings, frozen=True):
-    """Copies what `port` sends or receives to the local port `to`."""
+    """Copies what `port` sends or receives to `to`, a local port with port security off."""
 
     port: str
     to: str
@@ -42,13 +43,14 @@ class _Mirror(Function):
     ports = Table(miss=NEXT)
 
     def port_flows(self, port: BoundPort) -> Iterator[Flow]:
-        collectors = {
-            session.to
+        sessions = [
+            session
             for session in self.settings.sessions
-            if (session.port, session.at) == (port.id, self.at)
-            and session.direction in (self.direction, "both")
-        }
-        if collectors:
+            if session.at == self.at and session.direction in (self.direction, "both")
+        ]
+        if port.policy.secured and any(session.to == port.id for session in sessions):
+            raise FlowError("it is a session's collector, and gets no copies with port security on")
+        if collectors := {session.to for session in sessions if session.port == port.id}:
             yield self.ports.flow([on_port(port)], *map(Copy, sorted(collectors)), NEXT)
 
 

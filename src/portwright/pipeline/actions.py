@@ -64,7 +64,7 @@ class Track(Struct, frozen=True):
 
 
 class Commit(Struct, frozen=True):
-    """Makes conntrack remember the connection, and sets these bits in its mark."""
+    """Makes conntrack remember the connection, and sets these bits of `conntrack_mark`."""
 
     mark: int
 
@@ -105,7 +105,10 @@ class Reflect(Struct, frozen=True):
 
 
 class Copy(Struct, frozen=True):
-    """Like `Redirect` for a copy, while the packet itself goes on. Copies are not copied."""
+    """Like `Redirect` for a copy, while the packet itself goes on. Copies are not copied.
+
+    No filter may have seen the packet yet, so only a port with port security off gets a copy.
+    """
 
     port_id: str
     readdress: bool = False

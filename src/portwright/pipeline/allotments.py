@@ -84,6 +84,10 @@ class Allotments:
         if not holding.claims:
             self.touched[holding] = None
 
+    def knows(self, pool: Pool, name: Hashable) -> bool:
+        """Whether the name has a number, if only from before the start."""
+        return name in pool.held or (pool.name, repr(name)) in self._unclaimed
+
     def name_of(self, pool: str, number: int) -> Hashable:
         return self._pools[pool].names.get(number) if pool in self._pools else None
 

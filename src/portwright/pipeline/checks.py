@@ -29,6 +29,7 @@ from .declarations import (
     Declaration,
     Drops,
     Exit,
+    Flow,
     Label,
     Learned,
     Lookup,
@@ -43,7 +44,8 @@ from .text import describe_action
 
 _NORMAL = 0xFFFFFFFA
 _OBSERVING = (Set, Move, Push, Pop, Call, Copy, Learn, SendToAgent)
-MANAGED = (fields.IN_PORT, fields.METADATA, *fields.XREGS)
+_TUNNEL = (fields.TUN_ID, fields.TUN_SRC, fields.TUN_DST)
+MANAGED = (fields.IN_PORT, fields.METADATA, *fields.XREGS, *_TUNNEL)
 
 
 def check_actions(function: Function, table: AnyTable, actions: Sequence[object]) -> None:
@@ -51,13 +53,27 @@ def check_actions(function: Function, table: AnyTable, actions: Sequence[object]
         _check_action(function, table, action)
     endings = [action for action in actions if isinstance(action, ENDINGS)]
     if not isinstance(table, Table):
-        if endings:
-            raise FlowError(f"{table} must return, so it cannot {describe_action(endings[0])}")
+        if stops := endings + [action for action in actions if isinstance(action, Limit)]:
+            raise FlowError(f"{table} must return, so it cannot {describe_action(stops[0])}")
     elif len(endings) != 1 or not isinstance(actions[-1], ENDINGS):
         raise FlowError(
             "a flow must end, once, with NEXT, DONE, DROP, Goto, Track, Spread, Redirect or Reflect"
         )
     _check_stack(actions)
+
+
+def malformation(flow: Flow) -> str | None:
+    """The slip in a flow's shape that made linking it raise, if that is what happened."""
+    terms = flow.match
+    if not isinstance(terms, list | tuple) or not all(
+        isinstance(term, tuple) and len(term) == 3 for term in terms
+    ):
+        return f"a match is a list of terms, not {terms!r}"
+    try:
+        hash(flow.actions)
+    except TypeError:
+        return "an action holds a list; use a tuple"
+    return None
 
 
 def check_read(function: Function, place: object) -> None:
@@ -130,6 +146,8 @@ def _check_action(function: Function, table: AnyTable, action: object) -> None:
             raise FlowError("only a function in the filter slot may use conntrack")
         case Track(target):
             _check_jump(function, table, target, Table)
+        case Commit(mark) if mark & ~function.conntrack_mark:
+            raise FlowError(f"the mark {mark:#x} is outside its conntrack_mark")
         case Redirect() if function.direction == "egress" and function.slot <= Slot.FILTER:
             raise FlowError("a redirect before the postfilter slot would skip the sender's filter")
         case Commit() | Redirect() | Reflect() | Copy():

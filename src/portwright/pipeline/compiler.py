@@ -7,20 +7,25 @@ unit goes in whole or not at all.
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, cast
 
 from msgspec import Struct
 
 from portwright.model import Network
+from portwright.openflow import split_key
 from portwright.policy import Clause, GroupOutline, Member
 
 from .allotments import Allotments, Holding
+from .checks import malformation
 from .declarations import Flow
-from .errors import FlowError
+from .errors import FlowError, Overlap
 from .flowset import FlowSet
 from .function import Function
 from .layout import Layout
 from .linker import Linker
+from .matches import on_port
+from .prerequisites import unmet_prerequisite
 from .quarantine import HOST, Failure, Quarantine, Scope
 from .stages import Attachment, Chain, Deflector, Stage
 from .subjects import BoundPort, Piece, RemotePort, Segment, Uplink
@@ -77,6 +82,8 @@ class Compiler:
         self.flows = FlowSet()
         self.linker = Linker(layout, allotments)
         self.quarantine = Quarantine(layout.functions)
+        # The ports that have failed because another flow stood where one of theirs should.
+        self.clashing: set[str] = set()
         self._layout = layout
         self._allotments = allotments
         self._hooks = _hooks(layout)
@@ -86,6 +93,10 @@ class Compiler:
     def subject(self, name: Hashable) -> Subject | None:
         unit = self._units.get(name)
         return unit.subject if unit else None
+
+    def keys_of(self, name: Hashable) -> tuple[bytes, ...]:
+        unit = self._units.get(name)
+        return unit.keys if unit else ()
 
     def add(self, name: Hashable, subject: Subject) -> None:
         """A piece is its own name, and equal ones are counted."""
@@ -103,19 +114,20 @@ class Compiler:
             self._withdraw(unit.keys, unit.claims)
             if self.quarantine:
                 self.quarantine.clear(scope_of(unit.subject), name)
+                if isinstance(unit.subject, BoundPort):
+                    self.clashing.discard(unit.subject.id)
 
     def blame(self, refused: dict[bytes | Holding, str]) -> bool:
         """Quarantines whoever asked for these flows, meters or groups, which OVS refused."""
         found = False
-        for name, unit in list(self._units.items()):
+        for name in list(self._units):
+            unit = self._units[name]
             culprits = [part for part in (*unit.keys, *unit.claims) if part in refused]
             for part in culprits:
-                function, what = self._author(unit, part)
-                cause = f"Open vSwitch refused {what}: {refused[part]}"
-                self._fail(name, unit.subject, function, cause)
+                function, what = self._author(unit, part, refused[part])
+                self._fail(name, unit.subject, function, f"Open vSwitch refuses {what}")
             if culprits:
-                self._withdraw(unit.keys, unit.claims)
-                self._units[name] = self._compile(name, unit.subject)
+                self._recompile(name)
                 found = True
         return found
 
@@ -127,13 +139,15 @@ class Compiler:
 
     def _named(self, unit: _Unit) -> list[NamedFlow]:
         scope, keys, found = scope_of(unit.subject), set(unit.keys), []
-        tables = {self._layout.tables[key[0]].owner for key in keys}
+        # The misses, at priority 0, are the chain's: a function that failed has those too.
+        placed = (split_key(key) for key in keys)
+        tables = {self._layout.tables[table].owner for table, priority, _ in placed if priority}
         for function, hook in self._hooks[type(unit.subject)]:
             if function.name not in tables and not isinstance(function, Chain):
                 continue
             claims: list[Holding] = []
             try:
-                for flow in hook(unit.subject):
+                for flow in islice(hook(unit.subject), MAX_FLOWS_PER_CALL):
                     key = self.linker.link(function, flow, scope, claims)[0]
                     if key in keys:
                         found.append(NamedFlow(key, flow, function.name, scope))
@@ -142,17 +156,24 @@ class Compiler:
             self._withdraw((), claims)
         return found
 
-    def _author(self, unit: _Unit, part: bytes | Holding) -> tuple[str, str]:
+    def _author(self, unit: _Unit, part: bytes | Holding, error: str) -> tuple[str, str]:
+        """The function that asked for a refused part, and the part and its fault in words."""
         if isinstance(part, Holding):
             assert isinstance(part.name, tuple)
-            return part.name[0], f"a {part.pool.name}"
+            return part.name[0], f"a {part.pool.name}: {error}"
         for named in self._named(unit):
             if named.key == part:
                 flow = named.flow
-                return named.function, f"its flow in {flow.table} ({describe_match(flow.match)})"
-        return self._layout.tables[part[0]].owner, "one of its flows"
+                what = f"its flow in {flow.table} ({describe_match(flow.match)})"
+                return named.function, f"{what}: {unmet_prerequisite(flow) or error}"
+        return self._layout.tables[part[0]].owner, f"one of its flows: {error}"
 
-    def _compile(self, name: Hashable, subject: Subject) -> _Unit:
+    def _recompile(self, name: Hashable) -> None:
+        unit = self._units.pop(name)
+        self._withdraw(unit.keys, unit.claims)
+        self._units[name] = self._compile(name, unit.subject, may_evict=False)
+
+    def _compile(self, name: Hashable, subject: Subject, *, may_evict: bool = True) -> _Unit:
         keys: list[bytes] = []
         claims: list[Holding] = []
         scope = scope_of(subject)
@@ -173,8 +194,35 @@ class Compiler:
             except Exception as error:
                 self._withdraw(keys[first_key:], claims[first_claim:])
                 del keys[first_key:], claims[first_claim:]
-                self._fail(name, subject, function.name, cause_of(error, flow))
+                cause = cause_of(error, flow)
+                if isinstance(error, Overlap) and isinstance(subject, BoundPort) and flow:
+                    rival = self._sole_owner(error.keys)
+                    if rival and may_evict and on_port(subject) in flow.match:
+                        self._withdraw(keys, claims)
+                        self._evict(rival, function, f"in {flow.table}", subject)
+                        return self._compile(name, subject, may_evict=False)
+                    self.clashing.add(subject.id)
+                    cause += f"; that flow is for port {rival.id}" if rival else ""
+                self._fail(name, subject, function.name, cause)
         return _Unit(subject, tuple(keys), tuple(claims))
+
+    def _sole_owner(self, keys: set[bytes]) -> BoundPort | None:
+        """The port whose flows these are, if they are all one port's and no other's."""
+        owners = [
+            unit
+            for unit in self._units.values()
+            if isinstance(unit.subject, BoundPort) and not keys.isdisjoint(unit.keys)
+        ]
+        if len(owners) != 1 or not keys.issubset(owners[0].keys):
+            return None
+        return cast(BoundPort, owners[0].subject)
+
+    def _evict(self, port: BoundPort, function: Function, where: str, victim: BoundPort) -> None:
+        """A flow that strays into others' packets would else fail every port that comes later."""
+        cause = f"{where}, its flow lacks on_port, and overlaps one for port {victim.id}"
+        self.clashing.add(port.id)
+        self._fail(("port", port.id), port, function.name, cause)
+        self._recompile(("port", port.id))
 
     def _fail(self, name: Hashable, subject: Subject, function: str, cause: str) -> None:
         if isinstance(subject, Attachment):
@@ -194,9 +242,11 @@ def scope_of(subject: Subject) -> Scope:
 
 
 def cause_of(error: Exception, flow: object = None) -> str:
-    if not isinstance(error, FlowError):
-        return f"{type(error).__name__}: {error}"
-    return f"in {flow.table}, {error}" if isinstance(flow, Flow) else str(error)
+    """`flow` is the last that the function yielded."""
+    cause = str(error) if isinstance(error, FlowError) else None
+    if isinstance(flow, Flow) and (cause := cause or malformation(flow)):
+        return f"in {flow.table}, {cause}"
+    return cause or f"{type(error).__name__}: {error}"
 
 
 def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:

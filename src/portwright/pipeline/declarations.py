@@ -86,8 +86,8 @@ class Label(Register):
 
     @property
     def pool(self) -> str:
-        """Labels of one pool give a name the same number, so one can be copied to another."""
-        return self._pool or f"{self}:{self.bits}"
+        """Labels of one pool and width number names alike, so one can be moved to another."""
+        return f"{self._pool or self}:{self.bits}"
 
 
 Term: TypeAlias = tuple[Field | Register, Hashable, int]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from portwright.openflow import decode_match, format_match, split_key
 from portwright.openflow.fields import Field
 
-from .errors import FlowError
+from .errors import Overlap
 
 _LEVEL = 3  # A key starts with its table and priority.
 _offsets: dict[Field, int] = {}
@@ -92,16 +92,17 @@ class _Level:
                 self.index.add(*_as_bits(other), acts)
         mask, value = _as_bits(key)
         if self.index.clashes(mask, value, instructions):
-            other = next(
+            others = {
                 other
                 for other, acts in self.flows.items()
                 if acts != instructions and matches_overlap(key, other)
-            )
-            _, priority, match = split_key(other)
+            }
+            _, priority, match = split_key(min(others))
             headers = [term for term in decode_match(match) if "reg" not in term[0].name]
-            raise FlowError(
+            raise Overlap(
                 f"it overlaps another flow at priority {priority} that has different actions"
-                + (f" and matches {format_match(headers)}" if headers else "")
+                + (f" and matches {format_match(headers)}" if headers else ""),
+                others,
             )
         self.index.add(mask, value, instructions)
 

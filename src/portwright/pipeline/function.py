@@ -37,6 +37,8 @@ class Function:
     after: ClassVar[Sequence[str]] = ()
     # Functions, or single public fields and lookups, that this one cannot work without.
     needs: ClassVar[Sequence[str | Declaration]] = ()
+    # The bits of a connection's mark that this filter, and no other, may `Commit`.
+    conntrack_mark: ClassVar[int] = 0
     settings_type: ClassVar[type[Settings]] = Settings
 
     _declarations: ClassVar[dict[str, Declaration]] = {}

@@ -122,6 +122,8 @@ class Linker:
         table = flow.table
         if isinstance(function, Stage):
             return
+        if not table.owner:
+            raise FlowError("its table is not a class attribute of a function")
         if table.owner != function.name:
             raise FlowError(f"it may not put a flow into {table}, a table of {table.owner}")
         if isinstance(table, Learned):

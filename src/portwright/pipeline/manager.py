@@ -7,7 +7,7 @@ Use it in rounds: `update`, then send `pending()`, then `confirm`. If OVS refuse
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 from portwright.model import Network
 from portwright.openflow import Term
@@ -23,6 +23,9 @@ from .ordering import ordered
 from .quarantine import Consequence, Failure, Scope
 from .stages import CHUNK, STAGES, Attachment, with_stages
 from .subjects import Batch, BoundPort, Plugged
+
+# Failures in a hook that yields no flows are kept apart, since compiling again does not mend them.
+_EVENTS = "events"
 
 
 @dataclass(slots=True)
@@ -58,6 +61,9 @@ class Manager:
         self.outlines: dict[str, GroupOutline] = {}
         self._consequences: dict[str, Consequence] = {}
         self._seats: dict[str, Holding] = {}
+        # Stored, so that the same port gives way in a clash after a restart.
+        self._clashing = self._allotments.pool("clashing", range(0x10000))
+        self._clashes: list[Holding] = []
         self._chunks: dict[str, Counter[int]] = {}
         self._networks: dict[str, Network] = {}
         self._touched: set[str] = set()
@@ -80,8 +86,9 @@ class Manager:
                 compiler.add(("group", id_), outline)
         for subject in batch.add:
             compiler.add(subject, subject)
-        for id_, plugged in ports.items():
-            self._plug(id_, previous[id_], plugged)
+        for id_ in sorted(ports, key=partial(self._allotments.knows, self._clashing)):
+            self._plug(id_, previous[id_], ports[id_])
+        self._record_clashes()
         networks = [port.network for port in previous.values() if port]
         networks += [plugged.port.network for plugged in ports.values() if plugged]
         for network in {network.id: network for network in networks}.values():
@@ -132,9 +139,9 @@ class Manager:
 
     def fail(self, function: str, port_id: str, error: Exception) -> None:
         """Quarantines a function for a port, until that port changes."""
-        failure = Failure(function, Scope("port", port_id), cause_of(error))
-        self.quarantine.add(("port", port_id), failure)
-        self._attach(())
+        if port_id in self.ports:
+            self.quarantine.add(_EVENTS, Failure(function, Scope("port", port_id), cause_of(error)))
+            self._attach(())
 
     def consequence(self, port_id: str) -> Consequence:
         return self._consequences.get(port_id, Consequence())
@@ -168,12 +175,20 @@ class Manager:
         return self._allotments.take_journal()
 
     def _with_retries(self, ports: dict[str, Plugged | None]) -> dict[str, Plugged | None]:
-        """A port may be closed for a clash with another, so it tries again when others change."""
+        """A port may have failed for another's sake, so it tries again when others change."""
         changed = {id_: new for id_, new in ports.items() if self.ports.get(id_) != new}
         if any(id_ in self.ports for id_ in changed):
-            closed = (id_ for id_, fate in self._consequences.items() if fate.closed_by)
-            changed |= {id_: self.ports[id_] for id_ in closed if id_ not in changed}
+            fates = self._consequences.items()
+            closed = {i for i, fate in fates if fate.closed_by and fate.closed_by.scope.id == i}
+            retried = (closed | self.compiler.clashing) - changed.keys()
+            changed |= {id_: self.ports[id_] for id_ in sorted(retried)}
         return changed
+
+    def _record_clashes(self) -> None:
+        for holding in self._clashes:
+            self._allotments.release(holding)
+        clashing = sorted(self.compiler.clashing)
+        self._clashes = [self._allotments.claim(self._clashing, id_) for id_ in clashing]
 
     def _unplug(self, id_: str) -> BoundPort | None:
         plugged = self.ports.pop(id_, None)
@@ -190,7 +205,7 @@ class Manager:
     def _plug(self, id_: str, old: BoundPort | None, plugged: Plugged | None) -> None:
         new = plugged.port if plugged else None
         if old != new:
-            self._notify(lambda f: f.port_changed(old, new), "port", id_, stays=new is not None)
+            self._notify(lambda f: f.port_changed(old, new), Scope("port", id_), stays=bool(new))
         if plugged is None:
             return
         network = plugged.port.network.id
@@ -211,7 +226,8 @@ class Manager:
         self._replace(("flood", id_), Flood(id_, chunks) if chunks else None)
         if old != new:
             self._replace(("network", id_), new)
-            self._notify(lambda f: f.network_changed(old, new), "network", id_, stays=bool(new))
+            scope = Scope("network", id_)
+            self._notify(lambda f: f.network_changed(old, new), scope, stays=bool(new))
 
     def _attach(self, ids: Iterable[str]) -> None:
         """Opens, closes or reroutes these ports, and any whose quarantine has changed."""
@@ -243,16 +259,14 @@ class Manager:
             if subject is not None:
                 self.compiler.add(name, subject)
 
-    def _notify(
-        self, call: Callable[[Function], None], kind: Any, id_: str, *, stays: bool
-    ) -> None:
+    def _notify(self, call: Callable[[Function], None], scope: Scope, *, stays: bool) -> None:
+        self.quarantine.clear(scope, _EVENTS)
         for function in self.layout.functions.values():
             try:
                 call(function)
             except Exception as error:
                 if stays:
-                    failure = Failure(function.name, Scope(kind, id_), cause_of(error))
-                    self.quarantine.add((kind, id_), failure)
+                    self.quarantine.add(_EVENTS, Failure(function.name, scope, cause_of(error)))
 
 
 def _bodies(pool: Pool) -> dict[int, bytes]:

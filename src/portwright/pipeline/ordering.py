@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import combinations
 
 from .declarations import Declaration, Register, Slot, Table
 from .errors import PipelineError
@@ -24,6 +25,7 @@ def ordered(functions: Iterable[Function], reserved: Iterable[str]) -> list[Func
         by_name[function.name] = function
     for function in by_name.values():
         _check_needs(function, by_name)
+    _check_marks(by_name)
     earlier = predecessors(list(by_name.values()))
     try:
         TopologicalSorter(earlier).prepare()
@@ -87,8 +89,20 @@ def _check_declaration(function: Function) -> None:
     if function.slot is Slot.FORWARDING and function.direction != "egress":
         raise PipelineError(f"{name} is in ingress, which has no forwarding slot")
     for attribute in ("before", "after", "needs"):
-        if isinstance(getattr(function, attribute), str | Declaration):
+        entries = getattr(function, attribute)
+        if not isinstance(entries, tuple | list):
             raise PipelineError(f"{name}.{attribute} must be a tuple, not a single value")
+        for entry in entries:
+            if not isinstance(entry, (str, Declaration) if attribute == "needs" else str):
+                raise PipelineError(
+                    f"{name}.{attribute} holds {entry!r}, which is not a function's name"
+                )
+
+
+def _check_marks(by_name: dict[str, Function]) -> None:
+    for one, other in combinations(sorted(by_name), 2):
+        if bits := by_name[one].conntrack_mark & by_name[other].conntrack_mark:
+            raise PipelineError(f"{one} and {other} both claim the conntrack mark's bits {bits:#x}")
 
 
 def _check_needs(function: Function, by_name: dict[str, Function]) -> None:

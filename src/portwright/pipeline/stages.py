@@ -183,8 +183,10 @@ class Deflector(Stage):
 
         # OVS never outputs to the port that a packet came from, but a redirect may ask for it.
         retag = wire.CLEAR_IN_PORT, Set(NETWORK, port.network.id), *receive
-        yield self.retag.flow([addressed, READDRESS.eq(0)], *retag)
-        yield self.retag.flow([addressed, READDRESS.eq(1)], Set(ETH_DST, port.policy.mac), *retag)
+        # A copy may be of a forged or denied packet, which a VM would take as sent to it.
+        handed = [addressed, COPIED.eq(0)] if port.policy.secured else [addressed]
+        yield self.retag.flow([*handed, READDRESS.eq(0)], *retag)
+        yield self.retag.flow([*handed, READDRESS.eq(1)], Set(ETH_DST, port.policy.mac), *retag)
 
         chunk, seat = divmod(attachment.seat, CHUNK)
         seated = [network, self.chunk.eq(chunk), self.seat.eq(seat)]

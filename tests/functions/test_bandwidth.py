@@ -1,0 +1,62 @@
+"""Bandwidth and packet rate limits, on real packets. The bounds hold however slow the machine."""
+
+import time
+
+import pytest
+
+from portwright.testing import frames
+from tests.pipeline.lab import ENDS, OPEN, REFUSED, UNSENDABLE, lab, state, with_qos
+
+# A frame is 8 kilobits: ten pass at once, and then one a second.
+LIMIT = {"type": "bandwidth_limit", "max_kbps": 8, "max_burst_kbps": 80}
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with lab() as running:
+        yield running
+
+
+@pytest.fixture
+def host(shared):
+    yield shared
+    shared.apply(state())
+    assert shared.contents()[2] == []
+    assert passed(shared, "a", "b") == passed(shared, "b", "a") == 100
+
+
+def passed(host, sender, target, number=OPEN):
+    frame = frames.udp(ENDS[sender], ENDS[target], number, payload=bytes(958))
+    return len(host.exchange(sender, [frame] * 100).get(target, ()))
+
+
+@pytest.mark.parametrize(
+    ("direction", "ends", "denied"), [("egress", "ab", UNSENDABLE), ("ingress", "ba", REFUSED)]
+)
+def test_a_limit_holds_in_its_direction_and_denied_traffic_does_not_use_it_up(
+    host, direction, ends, denied
+):
+    host.apply(with_qos("a", LIMIT | {"direction": direction}))
+    assert passed(host, *ends, denied) == 0
+    start = time.monotonic()
+    assert 10 <= passed(host, *ends) <= 11 + time.monotonic() - start
+    assert passed(host, *reversed(ends)) == 100
+
+
+def test_ports_that_share_a_policy_do_not_share_its_allowance(host):
+    desired = with_qos("a", LIMIT)
+    desired["ports"][2]["qos_policy_id"] = "qos"
+    host.apply(desired)
+    assert all(10 <= passed(host, sender, "b") < 100 for sender in "ac")
+
+
+def test_both_kinds_of_limit_apply_and_no_burst_means_four_fifths_of_the_rate(host):
+    host.apply(with_qos("a", LIMIT, {"type": "packet_rate_limit", "max_kpps": 2}))
+    meters = " ".join(host.contents()[2])
+    assert "pktps" in meters and "rate=2000 burst_size=1600" in meters
+    assert 10 <= passed(host, "a", "b") < 100
+
+
+def test_a_rate_of_zero_is_no_limit(host):
+    host.apply(with_qos("a", LIMIT | {"max_kbps": 0}))
+    assert passed(host, "a", "b") == 100

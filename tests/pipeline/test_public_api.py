@@ -1,0 +1,65 @@
+"""What the package promises, and that the built-in functions need no more than that."""
+
+import ast
+import re
+
+import pytest
+
+from portwright import pipeline
+from tests.pipeline.lab import EXAMPLE, ROOT
+
+FUNCTIONS = ROOT / "src/portwright/functions"
+EXPORTS = """
+    COPIED DESTINATION DONE DROP EGRESS FAMILIES FROM_UPLINK INGRESS IPV4 IPV6 MULTICAST NETWORK
+    NEXT PORT REDIRECTED SOURCE TAGGED UNTAGGED
+    Answer BoundPort Call Clause Commit Copy Drops Filtering Flow FlowError Function Goto
+    GroupOutline Label Learn Learned Limit Lookup Member Move Packet PacketEvent PipelineError Pop
+    Prefix Push Record Redirect Reflect Register RemotePort SendToAgent Set Settings Slot Spread
+    Table Term Track Verdict View
+    fields from_prefix on_port parse_frame parse_mac parse_prefix to_ports to_prefix
+"""
+
+
+def imports(path):
+    """The full name of everything that a module takes from Portwright."""
+    names = []
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            package = ["portwright", "functions"][: 3 - node.level] if node.level else []
+            names += [".".join(filter(None, (*package, node.module, a.name))) for a in node.names]
+    return {name.removeprefix("portwright.") for name in names if name.startswith("portwright")}
+
+
+PUBLIC = {f"pipeline.{name}" for name in pipeline.__all__}
+
+
+def test_the_exports_are_pinned():
+    assert set(pipeline.__all__) == set(EXPORTS.split())
+    assert all(hasattr(pipeline, name) for name in pipeline.__all__)
+
+
+def test_the_reference_names_every_export():
+    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/pipeline.md").read_text()))
+    assert set(pipeline.__all__) <= set(re.findall(r"\w+", code))
+
+
+def test_built_in_functions_use_only_the_public_names():
+    used = {name for path in FUNCTIONS.glob("*.py") for name in imports(path)}
+    assert set() < {name for name in used if name.startswith("pipeline")} <= PUBLIC
+
+
+@pytest.mark.parametrize("name", ["dscp", "bandwidth", "mirror", "connection_log"])
+def test_extensions_use_nothing_else_but_the_model_and_the_firewall(name):
+    others = imports(FUNCTIONS / f"{name}.py") - PUBLIC
+    firewalls = {f"functions.firewall.{way}Firewall" for way in ("Egress", "Ingress")}
+    assert all(re.fullmatch(r"model\.\w+", used) for used in others - firewalls)
+
+
+def test_the_example_uses_only_the_public_names():
+    assert set() < imports(EXAMPLE / "service_chain.py") <= PUBLIC
+
+
+def test_the_dscp_function_is_under_40_lines():
+    assert len((FUNCTIONS / "dscp.py").read_text().splitlines()) < 40
