@@ -201,6 +201,8 @@ class Planner:
         local = self.ports[id_]
         if any(map(len, self.loads.reachable(local.groups))):
             return False
+        if any(self.directory.state.security_groups[group].partial for group in local.groups):
+            return False
         self.established.add(id_)
         self._send(batch, id_, local.bound, whole=True)
         return True

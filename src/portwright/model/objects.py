@@ -74,6 +74,8 @@ class Scope(_Value, frozen=True):
 
 
 class SecurityGroup(_Value, frozen=True):
+    """A `partial` group is still being fetched from its source. No file can say so."""
+
     id: str
     name: str = ""
     project_id: str = ""
@@ -83,6 +85,7 @@ class SecurityGroup(_Value, frozen=True):
     apply_to: Literal["all"] | Scope | None = None
     rules: tuple[Rule, ...] = field(default=(), name="security_group_rules")
     fault: str | None = None
+    partial: bool = False
 
 
 class DscpMarkingRule(_Value, frozen=True, tag_field="type", tag="dscp_marking"):
