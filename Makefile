@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-full test-guest-kernel lint bench picture tools venv
+.PHONY: demo test test-full test-properties test-guest-kernel test-kernel chaos fuzz lint bench picture tools venv
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -19,10 +19,25 @@ test-full: tools lint
 	@PYTHON="$(PYTHON)" scripts/nova-venv
 	$(PYTEST) $(ARGS)
 
+test-properties: tools venv
+	$(BIN)/pytest -m slow --capture=no tests/functions/test_against_evaluator.py tests/agent/test_changes.py
+
 test-guest-kernel: tools venv
 	@scripts/system-packages guests
 	@scripts/unpack kernel qemu-igb
 	$(BIN)/python tests/plug/guest_kernel $(ARGS)
+
+test-kernel: tools venv
+	@scripts/system-packages test guests
+	@scripts/unpack kernel
+	$(BIN)/python tests/kernel $(ARGS)
+
+chaos: tools venv
+	$(BIN)/python -m tests.agent.chaos $(ARGS)
+
+fuzz: venv
+	@PIP_CONSTRAINT=constraints.txt $(BIN)/python -m pip install -q --disable-pip-version-check atheris
+	$(BIN)/python -m fuzz $(ARGS)
 
 lint: venv
 	$(BIN)/ruff check
