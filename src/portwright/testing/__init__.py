@@ -8,9 +8,11 @@ from portwright.testing import frames
 from portwright.testing.agent import Agent, AgentError
 from portwright.testing.frames import Endpoint
 from portwright.testing.guest import Guest, Lease
+from portwright.testing.initramfs import Kernel
 from portwright.testing.sandbox import Sandbox
 from portwright.testing.stream import Stream
 from portwright.testing.tools import SandboxError, wait_until
+from portwright.testing.vm import Report, VirtualMachine
 from portwright.testing.wire import Wire
 
 __all__ = [
@@ -18,10 +20,13 @@ __all__ = [
     "AgentError",
     "Endpoint",
     "Guest",
+    "Kernel",
     "Lease",
+    "Report",
     "Sandbox",
     "SandboxError",
     "Stream",
+    "VirtualMachine",
     "Wire",
     "frames",
     "wait_until",

@@ -57,6 +57,7 @@ class Guest(Device):
         self.run = namespace.run
         self.spawn = namespace.spawn
         self.socket = namespace.socket
+        self.namespace = namespace.path
         self._namespace = namespace
         self._directory = directory
         self._listeners: dict[int, socket.socket] = {}

@@ -8,14 +8,16 @@ import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from portwright.testing.agent import Agent
 from portwright.testing.device import Device, plug_arguments, veth_command, wait_for_carrier
 from portwright.testing.guest import INTERFACE, SYSCTLS, Guest
-from portwright.testing.namespace import Argument, Keeper
+from portwright.testing.namespace import Argument, Keeper, Namespace
 from portwright.testing.probing import Frames, Prober
+from portwright.testing.resident import Resident
 from portwright.testing.stream import Stream
 from portwright.testing.switch import Switch
 from portwright.testing.wire import Tap, Wire
@@ -25,13 +27,15 @@ _SILENT = {"ipv6/conf/default/disable_ipv6": 1, "ipv4/conf/all/arp_ignore": 1}
 _FIRST_INDEX = 100_000
 _LONGEST_TEMPORARY_PATH = 40  # a socket's whole path must fit in 108 bytes
 _DESCRIPTORS = 16_384
+DATAPATH_VARIABLE = "PORTWRIGHT_SANDBOX_DATAPATH"
 
 
 class Sandbox:
     """A real Open vSwitch in a network namespace of its own, for the length of a `with` block.
 
     Root gets the `netdev` datapath. Others, and root with `rootless=True`, get a user namespace and
-    the `dummy` datapath, which is the same code without the need for /dev/net/tun.
+    the `dummy` datapath, which is the same code without the need for /dev/net/tun. With
+    PORTWRIGHT_SANDBOX_DATAPATH=system in its environment, root gets the kernel's datapath.
 
     Inside the block, `run`, `spawn` and `socket` work in the switch's namespace, and `vsctl`,
     `ofctl` and `appctl` return what the OVS tools of those names print.
@@ -42,6 +46,8 @@ class Sandbox:
         self.rootless = rootless or os.geteuid() != 0
         has_tun = not self.rootless and os.access("/dev/net/tun", os.W_OK)
         self.datapath = "netdev" if has_tun else "dummy"
+        if not self.rootless and os.environ.get(DATAPATH_VARIABLE) == "system":
+            self.datapath = "system"
         self._wires: list[Wire] = []
         self._serials = itertools.count(1)
         self._cleanup = ExitStack()
@@ -112,6 +118,14 @@ class Sandbox:
         """
         self.appctl("revalidator/purge")
 
+    def kill_vswitchd(self) -> None:
+        """Kill `ovs-vswitchd`, and leave it down until `restart_vswitchd`."""
+        self._switch.kill("ovs-vswitchd")
+
+    def kill_ovsdb(self) -> None:
+        """Kill `ovsdb-server`, and leave it down until `restart_ovsdb`."""
+        self._switch.kill("ovsdb-server")
+
     def restart_vswitchd(self) -> None:
         """Kill and start `ovs-vswitchd`. Returns once its bridges are back, without flows."""
         self._switch.restart("ovs-vswitchd")
@@ -158,14 +172,40 @@ class Sandbox:
     ) -> Guest:
         """A guest for a port, with static addresses or none."""
         name, index = self._allot("guest")
-        inside = self._keeper.new_namespace()
-        inside.sysctl(SYSCTLS)
+        inside = self._guest_namespace()
         self._home.ip([veth_command(name, index, INTERFACE, inside)])
         guest = Guest(self._switch, self.bridge, name, index, port_id, inside, mac, self.directory)
+        return self._boot(guest, addresses, plug)
+
+    def add_composed_guest(
+        self, port_id: str, mac: str, addresses: Iterable[str] = (), plug: bool = True
+    ) -> Guest:
+        """The same, but bound and plugged by Portwright and not by `ip` and `ovs-vsctl`."""
+        from portwright.testing.composed import ComposedGuest
+
+        name, index = self._allot("tap")
+        place = self._switch, self.bridge, name, index, port_id, self._guest_namespace()
+        guest = ComposedGuest(*place, mac, self.directory)
+        guest.connect(self.call, self.datapath)
+        return self._boot(guest, addresses, plug)
+
+    @cached_property
+    def call(self) -> Resident:
+        """`call(function, *arguments)` runs an importable function beside the switch."""
+        resident = Resident(self.spawn)
+        self._cleanup.callback(resident.close)
+        return resident
+
+    def _guest_namespace(self) -> Namespace:
+        inside = self._keeper.new_namespace()
+        inside.sysctl(SYSCTLS)
+        return inside
+
+    def _boot(self, guest: Guest, addresses: Iterable[str], plug: bool) -> Guest:
         self._cleanup.callback(guest.close)
         guest.boot()
         guest.add_addresses(addresses)
-        wait_for_carrier(self._home, [name])
+        wait_for_carrier(self._home, [guest.name])
         if plug:
             guest.plug()
         return guest

@@ -9,9 +9,9 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from html import escape
 from ipaddress import IPv4Address
 from pathlib import Path
-from xml.sax.saxutils import escape, quoteattr
 
 from portwright.testing.initramfs import Kernel
 from portwright.testing.metadata import refuse_metadata
@@ -41,7 +41,7 @@ _DOMAIN = """\
   </os>
   <features><acpi/></features><on_reboot>destroy</on_reboot>
   <devices>
-    <serial type="file"><source path={console}/></serial>
+    <serial type="file"><source path="{console}"/></serial>
     <controller type="usb" model="none"/><memballoon model="none"/>
     {interface}
   </devices>
@@ -119,7 +119,7 @@ class VirtualMachine:
             _DOMAIN.format(
                 **{name: escape(str(path.absolute())) for name, path in paths.items()},
                 command_line=_COMMAND_LINE,
-                console=quoteattr(str(self._console)),
+                console=escape(str(self._console)),
                 interface=interface,
             )
         )

@@ -94,7 +94,8 @@ class _Stage:
     def _guest(self, actor: Actor) -> Guest:
         leased = actor.address(4) if actor.port.id in self._cast.actors else None
         static = [address for address in actor.addresses if address != leased]
-        return self._box.add_guest(actor.port.id, actor.port.mac_address, static, plug=False)
+        port = actor.port
+        return self._box.add_composed_guest(port.id, port.mac_address, static, plug=False)
 
     def _apply(self, objects: Iterable[StateObject]) -> None:
         self._agent.request("POST", "/v1/apply", encode_document(objects))

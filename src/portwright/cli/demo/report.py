@@ -28,7 +28,7 @@ def print_error(message: str) -> None:
 def print_tables(results: Results) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE)
     if results.ports:
-        _heading(console, "Ports", "milliseconds after ovs-vsctl was started to plug each one")
+        _heading(console, "Ports", "milliseconds after Portwright began to plug each one")
         console.print(_ports(results.ports))
         console.print(_pace(results), style="dim")
     for while_loading, title in ((True, "While rules load"), (False, "With all rules in")):
