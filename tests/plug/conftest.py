@@ -1,8 +1,4 @@
-from contextlib import closing
-
 import pytest
-
-from portwright.testing.resident import Resident
 
 from .sysfs_tree import switchdev_nic
 
@@ -10,8 +6,7 @@ from .sysfs_tree import switchdev_nic
 @pytest.fixture
 def inside(sandbox):
     """Calls a function in the switch's namespaces."""
-    with closing(Resident(sandbox.spawn)) as resident:
-        yield resident
+    return sandbox.call
 
 
 @pytest.fixture

@@ -1,15 +1,14 @@
 """Real QEMU guests, plugged by `portwright plug` and filtered by the real agent."""
 
 import os
+import secrets
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from portwright.testing import Sandbox
-from portwright.testing.initramfs import Kernel
-from portwright.testing.vm import VirtualMachine
+from portwright.testing import Kernel, Sandbox, VirtualMachine
 
 from .ports import ID, MAC, TAP, links
 
@@ -148,7 +147,10 @@ def test_a_guest_takes_a_lease_over_a_linux_bridge(sandbox, kernel, vnic_edge):
 
 def test_a_guest_takes_a_lease_over_macvtap(sandbox, kernel):
     """Not by libvirt, whose /dev/tap<low index> could be that of a macvtap outside the sandbox."""
-    uplink = start_server(sandbox, plug=False).name
+    # The node's name follows from the uplink's, and /dev is shared with other sandboxes.
+    uplink, device = f"up{secrets.token_hex(4)}", start_server(sandbox, plug=False).name
+    for change in ((device, "down"), (device, "name", uplink), (uplink, "up")):
+        sandbox.run("ip", "link", "set", *change)
     agent = sandbox.start_agent(config=f'[binding]\nmacvtap_interfaces = {{lab = "{uplink}"}}')
     agent.apply(state(FLAT, **{"binding:vnic_type": "macvtap"}))
     report = boot(sandbox, agent, kernel, "qemu", denied_wait=60)

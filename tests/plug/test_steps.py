@@ -37,7 +37,7 @@ def test_the_hosts_own_stack_does_not_hear_a_guest(sandbox, inside):
     )
     guest = sandbox.add_guest(None, MAC, plug=False)
     guest.run("ip", "link", "delete", "eth0")
-    inside(plug_in, vif(vnic_edge="netns", namespace=guest._namespace.path))
+    inside(plug_in, vif(vnic_edge="netns", namespace=guest.namespace))
     guest.add_addresses(["192.0.2.11/24"])
     host_mac = links(sandbox)[TAP]["address"]
     guest.run("ip", "neighbour", "add", "192.0.2.1", "lladdr", host_mac, "dev", "eth0")
@@ -96,7 +96,7 @@ def test_a_new_mtu_is_set_on_the_same_device(sandbox, inside):
         (("ip", "tuntap", "add", "mode", "tap", "name", TAP), "was not made for this port"),
         (("ovs-vsctl", "add-port", "br-int", TAP), "belongs to no port"),
         (
-            f"ovs-vsctl add-port br-int {TAP} -- set Interface {TAP} external_ids:iface-id=b".split(),
+            f"ovs-vsctl add-port br-int {TAP} -- set Int {TAP} external_ids:iface-id=b".split(),
             "belongs to port 'b'",
         ),
         (
@@ -118,9 +118,9 @@ def test_a_namespaces_own_interface_is_not_replaced(sandbox, inside):
     guest = sandbox.add_guest(None, "fa:16:3e:00:00:99", plug=False)
     before = snapshot(sandbox, guest)
     with pytest.raises(plug.PlugError, match="already has a device of that name"):
-        inside(plug_in, vif(vnic_edge="netns", namespace=guest._namespace.path))
+        inside(plug_in, vif(vnic_edge="netns", namespace=guest.namespace))
     assert snapshot(sandbox, guest) == before
-    inside(plug_in, vif(vnic_edge="netns", namespace=guest._namespace.path, interface="eth1"))
+    inside(plug_in, vif(vnic_edge="netns", namespace=guest.namespace, interface="eth1"))
     assert (links(guest)["eth1"]["address"], links(guest)["eth1"]["mtu"]) == (MAC, 1450)
 
 

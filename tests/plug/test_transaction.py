@@ -3,13 +3,12 @@
 import asyncio
 import os
 import signal
-from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from portwright import plug
 from portwright.testing import SandboxError
-from portwright.testing.resident import Resident
 
 from .ports import MACVTAP, links, on_vf, plug_in, plug_until_fault, snapshot, unplug, vif
 
@@ -48,7 +47,7 @@ def guest(sandbox):
 
 @pytest.fixture(params=WAYS)
 def way(request, guest, nic):
-    return WAYS[request.param](namespace=guest._namespace.path, nic=nic)
+    return WAYS[request.param](namespace=guest.namespace, nic=nic)
 
 
 def but_for_the_representor(state):
@@ -98,8 +97,6 @@ class Crash(plug.Step):
 
 def crash_at_each_step(way, directory):
     """Kills a plugging process after each step in turn, and unplugs by the port's id alone."""
-    from dataclasses import replace
-
     composed, journal = plug.compose(way), plug.Journal(directory)
     results = []
     for position in range(1, len(composed.steps) + 1):
@@ -172,6 +169,6 @@ def test_a_switch_that_does_not_answer_is_given_up_on(sandbox, guest, inside):
     assert snapshot(sandbox, guest) == before
 
 
-def test_a_resident_that_dies_says_so(sandbox):
-    with closing(Resident(sandbox.spawn)) as inside, pytest.raises(SandboxError, match="with 3"):
+def test_a_resident_that_dies_says_so(inside):
+    with pytest.raises(SandboxError, match="with 3"):
         inside(os._exit, 3)

@@ -4,7 +4,9 @@ import socket
 import threading
 import time
 
-from portwright.testing import wait_until
+import pytest
+
+from portwright.testing import Sandbox, wait_until
 
 from .ports import links
 
@@ -50,7 +52,7 @@ def test_plugging_a_running_port_again_loses_nothing(sandbox, agent):
     server = sandbox.add_guest("b", "fa:16:3e:00:00:02", [f"{SERVER}/24"])
     guest = sandbox.add_guest(None, "fa:16:3e:00:00:99", plug=False)
     guest.run("ip", "link", "delete", "eth0")
-    command = ("a", "--netns", guest._namespace.path)
+    command = ("a", "--netns", guest.namespace)
     plug(agent, *command)
     guest.add_addresses(["192.0.2.11/24"])
     sandbox.vsctl("set", "Port", "tapa", "tag=7")
@@ -92,3 +94,21 @@ def test_plugging_a_running_port_again_loses_nothing(sandbox, agent):
     assert identity() == before
     assert received == sent
     assert len(received) > at_start
+
+
+@pytest.mark.parametrize("rootless", [False, True])
+def test_guests_in_namespaces_are_filtered(rootless):
+    given = state()
+    web = {"protocol": "tcp", "port_range_min": 80, "port_range_max": 80}
+    rules = [{"direction": direction, **web} for direction in ("ingress", "egress")]
+    given["security_groups"][0]["security_group_rules"] = rules
+    with Sandbox(rootless=rootless) as sandbox:
+        agent = sandbox.start_agent()
+        agent.apply(given)
+        client = sandbox.add_composed_guest("a", "fa:16:3e:00:00:11", ["192.0.2.11"])
+        server = sandbox.add_composed_guest("b", "fa:16:3e:00:00:02", [SERVER])
+        for port, id_ in ((80, "a"), (81, "b")):
+            server.listen(port)
+            assert agent.wait_for(id_, "complete")["ofport"] >= 32768
+        assert client.connects(SERVER, 80, 30)
+        assert not client.connects(SERVER, 81, 0.5)

@@ -78,7 +78,7 @@ class Links:
             if (mac := info.get_attr("IFLA_VF_MAC"))["vf"] == number:
                 trust = info.get_attr("IFLA_VF_TRUST") or {}
                 vlan = info.get_attr("IFLA_VF_VLAN")["vlan"]
-                return VfState(mac["mac"], vlan, trust.get("setting") == 1)
+                return VfState(mac["mac"], vlan, trust.get("trust") == 1)
         raise PlugError(f"{physical} has no virtual function {number}")
 
     async def change_virtual_function(
@@ -88,7 +88,7 @@ class Links:
         attribute = {
             "mac": ("IFLA_VF_MAC", {"vf": number, "mac": value}),
             "vlan": ("IFLA_VF_VLAN", {"vf": number, "vlan": value, "qos": 0}),
-            "trusted": ("IFLA_VF_TRUST", {"vf": number, "setting": int(bool(value))}),
+            "trusted": ("IFLA_VF_TRUST", {"vf": number, "trust": int(bool(value))}),
         }[field]
         listing = {"attrs": [("IFLA_VF_INFO", {"attrs": [attribute]})]}
         await self.change(await self.require(physical), IFLA_VFINFO_LIST=listing)

@@ -13,21 +13,22 @@ from .links import Link, LinkSettings
 _FIRST_INDEX = 1 << 30
 
 
-def _index(vif: Vif) -> int:
+def _index(vif: Vif, lower: str) -> int:
     """A fixed index gives the node a name that is known before the device is made."""
-    digest = hashlib.sha256(f"{vif.owner}/{vif.port.mac_address}".encode()).digest()
+    digest = hashlib.sha256(f"{vif.owner}/{vif.port.mac_address}/{lower}".encode()).digest()
     return _FIRST_INDEX + int.from_bytes(digest[:4]) % (_FIRST_INDEX - 1)
 
 
 def stand_on(
     vif: Vif, end: TapDevice, device: str, mode: str, vlan: int | str | None = None
 ) -> TapDevice:
-    return replace(end, maker="edge", lower=Lower(device, mode, f"/dev/tap{_index(vif)}", vlan))
+    node = f"/dev/tap{_index(vif, device)}"
+    return replace(end, maker="edge", lower=Lower(device, mode, node, vlan))
 
 
 def make_macvtap(vif: Vif, end: TapDevice) -> Iterator[Step]:
     if end.maker == "edge" and end.lower:
         mode = end.lower.mode.replace("passthrough", "passthru")
-        attributes = {"index": _index(vif), "macvtap_mode": mode}
+        attributes = {"index": _index(vif, end.lower.name), "macvtap_mode": mode}
         yield Link(end.name, "macvtap", vif.owner, attributes, lower=end.lower.name)
         yield LinkSettings(end.name, vif.network.mtu, mac=vif.port.mac_address)

@@ -38,6 +38,8 @@ class VfSetting(Step):
             what = f"set {self.field} of {self.address} to {self.value}"
             changes.about_to(what, partial(self._set, machine, old))
             await self._set(machine, self.value)
+            if await self._get(machine) != self.value:
+                raise PlugError("the NIC's driver ignored it")
 
     async def remove(self, machine: Machine) -> bool:
         if not machine.sysfs.has_function(self.address):
