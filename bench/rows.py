@@ -1,36 +1,146 @@
-"""The rows of the benchmark, and the running of their trials."""
+"""The rows of the benchmark, with their sizes and their targets."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-from bench import scenarios
-from bench.contenders import CONTENDERS, Contender
+from bench.contenders import CONTENDERS, Contender, Floor, Ovn, Portwright
+from bench.row import Row, Side, labelled
+from bench.scenarios import binding, changes, queue, restart, traffic
+from bench.targets import Target, Value, percentile_99
+from bench.trial import DHCP, RULES, Figures
 from bench.workload import Workload
 
-Samples = dict[str, dict[str, list[float]]]
-"""Every trial's value, by figure and then by contender."""
+_OURS, _OVN, _FLOOR, _STOCK = Portwright.name, Ovn.name, Floor.name, "Stock agent"
+_AGENTS = (Portwright, Ovn)
 
 
-@dataclass(frozen=True)
-class Row:
-    title: str
-    scenario: scenarios.Scenario
-    workload: Workload
-    contenders: Sequence[type[Contender]] = CONTENDERS
+def rows(scale: float = 1) -> Iterator[Row]:
+    """Every row. `scale` multiplies the numbers of ports, rules and members, and the durations."""
 
-    def run(self, trials: int) -> Samples:
-        """Contenders take turns, in a rotating order, so that a slow minute hits them alike."""
-        samples: Samples = {}
-        for trial in range(trials):
-            first = trial % len(self.contenders)
-            for contender in (*self.contenders[first:], *self.contenders[:first]):
-                for figure, value in self.scenario(contender, self.workload).items():
-                    samples.setdefault(figure, {}).setdefault(contender.name, []).append(value)
-        return samples
+    def size(full: int, least: int = 2) -> int:
+        return max(least, round(full * scale))
+
+    ports, rules = size(50), size(1_000)
+    shared, distinct = Workload(ports, rules), Workload(ports, rules, own_groups=True)
+    yield from one_port_rows([10, 1_000, 10_000], size)
+    yield _at_once(shared)
+    yield _launch("apply-15", Workload(size(15), rules, own_groups=True))
+    yield _launch("apply-50", distinct, idle_seconds=4 * scale)
+    yield _busy(distinct, newcomers=size(120, least=4))
+    yield _one_rule(shared)
+    yield _one_member(Workload(ports, 10), members=size(10_000, least=11))
+    yield _queue(distinct)
+    for full in (50, 400):
+        yield _restart(f"restart-{full}", Workload(size(full), rules, ranges=True))
+    yield _traffic(Workload(2, rules), seconds=1.5 * scale, count=size(2_000))
+    yield _growth(distinct)
 
 
-def rows(rule_counts: Sequence[int]) -> Iterator[Row]:
-    for count in rule_counts:
-        yield Row(f"State first, {count:,} rules", scenarios.state_first, Workload(1, count))
-    for count in rule_counts:
-        yield Row(f"Plug first, {count:,} rules", scenarios.plug_first, Workload(1, count))
+def one_port_rows(counts: Sequence[int], size: Callable[[int], int] = int) -> Iterator[Row]:
+    near_floor = [_at_most(figure, 2, _FLOOR) for figure in (DHCP, RULES)]
+    for order, scenario, targets in (
+        ("State", binding.state_first, near_floor),
+        ("Plug", binding.plug_first, []),
+    ):
+        for count in counts:
+            key, title = f"{order.lower()}-{count}", f"{order} first, {size(count):,} rules"
+            sides = _sides(scenario, CONTENDERS, Workload(1, size(count)))
+            yield Row(key, title, sides, targets, trials=5 if targets else 3)
+
+
+def _at_once(workload: Workload) -> Row:
+    title = f"{workload.port_count} ports at once, one group of {workload.rule_count:,} rules"
+    targets = [_ahead(DHCP, 15), _ahead(RULES, 15), _ahead(binding.FLOWS, 20)]
+    return Row("at-once", title, _sides(binding.state_first, CONTENDERS, workload), targets)
+
+
+def _launch(key: str, workload: Workload, idle_seconds: float = 0) -> Row:
+    targets = [_ahead(DHCP, 8), _ahead(RULES, 5)]
+    if idle_seconds:
+        idle = Target("Idle CPU, % of a core", Value(binding.IDLE, _OURS), None, 0.5)
+        targets += [_at_most(binding.MEMORY, 0.5, _OVN), idle]
+    sides = _sides(binding.launch, _AGENTS, workload, idle_seconds)
+    return Row(key, f"Launching apply, {_size(workload)} each", sides, targets)
+
+
+def _busy(load: Workload, newcomers: int) -> Row:
+    title = f"New port while {load.port_count * load.rule_count:,} rules load"
+    worst, usual = Value(queue.LOADING, _OURS, percentile_99), Value(queue.IDLE, _OURS)
+    target = Target("DHCP offer, 99th percentile ÷ idle median", worst, usual, 5)
+    return Row("busy", title, _sides(queue.newcomers, [Portwright], load, newcomers), [target])
+
+
+def _one_rule(workload: Workload) -> Row:
+    targets = [_at_most(figure, 1, _OVN) for figure in (changes.ADDED, changes.REMOVED)]
+    sides = _sides(changes.one_rule, _AGENTS, workload)
+    return Row("rule", f"One rule, {workload.port_count} ports bound", sides, targets)
+
+
+def _one_member(workload: Workload, members: int) -> Row:
+    labels = {f"{count:,} members": count for count in (10, members)}
+    sides = [
+        Side(_OURS, partial(changes.one_member, Portwright, workload, count), label)
+        for label, count in labels.items()
+    ]
+    targets = [_grows(figure, 2, sides) for figure in (changes.JOINS, changes.LEAVES)]
+    return Row("member", "One member of a remote group", sides, targets)
+
+
+def _queue(workload: Workload) -> Row:
+    sides = _sides(queue.drain, [Portwright], workload)
+    sides += _sides(queue.ready_made, [Floor], workload)
+    target = _compare(queue.RATE, _OURS, _FLOOR, 0.5, at_least=True)
+    return Row("queue", f"Deferred queue, {_size(workload)} each", sides, [target])
+
+
+def _restart(key: str, workload: Workload) -> Row:
+    title = f"Restart, {workload.port_count} ports, {workload.rule_count:,} range rules"
+    sides = _sides(restart.restart, [Portwright], workload)
+    return Row(key, title, sides, [_ahead(restart.IN_SYNC, 20, _STOCK)])
+
+
+def _traffic(workload: Workload, seconds: float, count: int) -> Row:
+    rates = (traffic.THROUGHPUT, traffic.CONNECTIONS)
+    targets = [_compare(figure, _OURS, _OVN, 0.9, at_least=True) for figure in rates]
+    targets.append(_at_most(traffic.SCAN, 1.1, _OVN))
+    sides = _sides(traffic.traffic, _AGENTS, workload, seconds, count)
+    return Row("traffic", f"Traffic, {workload.rule_count:,} rules", sides, targets)
+
+
+def _growth(small: Workload) -> Row:
+    large = Workload(10 * small.port_count, small.rule_count, own_groups=True)
+    sides = [
+        Side(_OURS, partial(binding.growth, Portwright, workload), f"{workload.port_count} ports")
+        for workload in (small, large)
+    ]
+    targets = [_grows(figure, 12, sides) for figure in (RULES, binding.MEMORY)]
+    return Row("growth", f"Ten times the size, {small.rule_count:,} rules a port", sides, targets)
+
+
+def _sides(
+    scenario: Callable[..., Figures], contenders: Sequence[type[Contender]], *arguments: object
+) -> list[Side]:
+    return [Side(each.name, partial(scenario, each, *arguments)) for each in contenders]
+
+
+def _size(workload: Workload) -> str:
+    return f"{workload.port_count} ports, {workload.rule_count:,} rules"
+
+
+def _ahead(figure: str, times: float, of: str = _OVN) -> Target:
+    return _compare(figure, of, _OURS, times, at_least=True)
+
+
+def _at_most(figure: str, times: float, of: str) -> Target:
+    return _compare(figure, _OURS, of, times, at_least=False)
+
+
+def _compare(figure: str, top: str, bottom: str, bound: float, *, at_least: bool) -> Target:
+    text = f"{figure.partition(',')[0]}, {top} ÷ {bottom}"
+    return Target(text, Value(figure, top), Value(figure, bottom), bound, at_least)
+
+
+def _grows(figure: str, times: float, sides: Sequence[Side]) -> Target:
+    small, large = (Value(labelled(side.label, figure), _OURS) for side in sides)
+    text = f"{figure.partition(',')[0]}, {sides[1].label} ÷ {sides[0].label}"
+    return Target(text, large, small, times)

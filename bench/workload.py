@@ -5,7 +5,7 @@ from functools import cached_property
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from portwright.testing import Endpoint
+from portwright.testing import Endpoint, frames
 
 
 class Port(NamedTuple):
@@ -13,11 +13,24 @@ class Port(NamedTuple):
     endpoint: Endpoint
 
 
+PEER = Port("peer", Endpoint("fa:16:3e:ff:00:01", "198.18.0.1"))
+"""An unfiltered port that is bound before a trial. It plays the DHCP server and every client."""
+
+SUBNET = "198.18.0.0/15"
+MAX_RULES = 60_000
+
+_FIRST_VM, _FIRST_MEMBER = IPv4Address("198.18.1.1"), IPv4Address("198.19.0.1")
+_FIRST_NETWORK, _NETWORKS = IPv4Address("10.0.0.0"), 2**16
+_FIRST_PORT = 1024
+_RANGE_WIDTH = 100
+
+
 class Rule(NamedTuple):
-    """Lets TCP in from a /24 to one port. No two rules can be merged."""
+    """Lets TCP in from a /24 to the ports from `low` to `high`."""
 
     network: IPv4Address
-    port: int
+    low: int
+    high: int
 
     @property
     def prefix(self) -> str:
@@ -28,34 +41,69 @@ class Rule(NamedTuple):
         """A sender that the rule admits, behind the peer."""
         return PEER.endpoint._replace(ip=str(self.network + 1))
 
+    def hit(self, port: Port, source_port: int) -> bytes:
+        return frames.tcp(self.client, port.endpoint, self.high, source_port)
 
-PEER = Port("peer", Endpoint("fa:16:3e:ff:00:01", "198.18.0.1"))
-"""An unfiltered port that is bound before a trial. It plays the DHCP server and every client."""
+    def near_miss(self, port: Port, source_port: int) -> bytes:
+        return frames.tcp(self.client, port.endpoint, self.high + 1, source_port)
 
-SUBNET = "198.18.0.0/16"
-MAX_RULES = 60_000
+
+class Group(NamedTuple):
+    """A stateful group with open egress, and the ports that are in it."""
+
+    id: str
+    ports: list[Port]
+    rules: list[Rule]
+
+    def spread(self, count: int) -> list[Rule]:
+        """Up to `count` evenly spaced rules, the last one first."""
+        return self.rules[:: -max(1, len(self.rules) // count)][:count]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Ports on the peer's network that share one stateful group, with egress open."""
+    """Ports on the peer's network. No two rules are equal, and none can be merged."""
 
     port_count: int
     rule_count: int
+    own_groups: bool = False
+    """Whether each port has `rule_count` rules of its own. Otherwise all share one group."""
+    ranges: bool = False
+    """Whether each rule has a range of TCP ports, which overlaps those of its neighbours."""
+    first: int = 0
+    """The number of the first port, for a workload that joins another."""
 
     @cached_property
     def ports(self) -> list[Port]:
-        first = IPv4Address("198.18.1.1")
-        return [
-            Port(f"vm-{n}", Endpoint(f"fa:16:3e:00:{n.to_bytes(2).hex(':')}", str(first + n)))
-            for n in range(self.port_count)
-        ]
+        numbers = range(self.first, self.first + self.port_count)
+        return [Port(f"vm-{n}", _endpoint(0, n, _FIRST_VM)) for n in numbers]
 
     @cached_property
-    def rules(self) -> list[Rule]:
-        first = IPv4Address("10.0.0.0")
-        return [Rule(first + 256 * n, 1024 + n) for n in range(self.rule_count)]
+    def groups(self) -> list[Group]:
+        members = [[port] for port in self.ports] if self.own_groups else [self.ports]
+        return [
+            Group(f"group{n}", ports, self._rules(n * self.rule_count))
+            for n, ports in enumerate(members, self.first)
+        ]
 
-    def spread(self, count: int) -> list[Rule]:
-        """Up to `count` evenly spaced rules, the last one first."""
-        return self.rules[:: -max(1, self.rule_count // count)][:count]
+    def _rules(self, first: int) -> list[Rule]:
+        rules = []
+        for n in range(first, first + self.rule_count):
+            low = _FIRST_PORT + n % MAX_RULES
+            high = low + _RANGE_WIDTH - 1 if self.ranges else low
+            rules.append(Rule(_FIRST_NETWORK + 256 * (n % _NETWORKS), low, high))
+        return rules
+
+
+def extra_rule(number: int) -> Rule:
+    """A rule that no workload has. It admits the addresses of the first ports."""
+    return Rule(_FIRST_VM - 1, 500 + 2 * number, 500 + 2 * number)
+
+
+def member(number: int) -> Port:
+    """A port of another host. Its address has no neighbour with which it could be merged."""
+    return Port(f"member-{number}", _endpoint(1, 2 * number, _FIRST_MEMBER))
+
+
+def _endpoint(kind: int, number: int, first: IPv4Address) -> Endpoint:
+    return Endpoint(f"fa:16:3e:{kind:02x}:{number.to_bytes(2).hex(':')}", str(first + number))

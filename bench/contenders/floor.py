@@ -18,6 +18,7 @@ from .base import Contender
 
 _ENTRY, _RULES, _OUTPUT = 0, 1, 2
 _PEER = 1
+_BUNDLE = 1000
 _ZONE = Bits(fields.XREGS[0], 0, 16)
 _IPV4 = fields.ETH_TYPE.eq(0x0800)
 _TCP, _UDP = (_IPV4, fields.IP_PROTO.eq(6)), (_IPV4, fields.IP_PROTO.eq(17))
@@ -25,6 +26,7 @@ _TCP, _UDP = (_IPV4, fields.IP_PROTO.eq(6)), (_IPV4, fields.IP_PROTO.eq(17))
 
 class Floor(Contender):
     name = "Floor"
+    needs_ofports = True
 
     def __init__(self, box: Sandbox) -> None:
         super().__init__(box)
@@ -32,12 +34,21 @@ class Floor(Contender):
         self._unconfirmed: list[socket.socket] = []
 
     def prepare(self, workload: Workload) -> Callable[[], object]:
+        # Two bundles, so that DHCP need not wait for the rules.
+        return self._submitter([[*_forwarding(workload)], [*_rules(workload)]])
+
+    def prepare_flows(self, flows: Sequence[Message]) -> Callable[[], object]:
+        """As `prepare`, for any flows."""
+        return self._submitter([flows[n : n + _BUNDLE] for n in range(0, len(flows), _BUNDLE)])
+
+    def _submitter(self, bundles: Sequence[Sequence[Message]]) -> Callable[[], object]:
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(str(self.box.rundir / f"{self.box.bridge}.mgmt"))
         connection.sendall(messages.HELLO)
-        # Two bundles, so that DHCP need not wait for the rules.
-        bundles = enumerate([[*_forwarding(workload)], [*_rules(workload)]], 1)
-        ready = b"".join(messages.bundled(n, b, 1) + messages.commit_bundle(n) for n, b in bundles)
+        ready = b"".join(
+            messages.bundled(n, bundle, 1) + messages.commit_bundle(n)
+            for n, bundle in enumerate(bundles, 1)
+        )
 
         def submit() -> None:
             connection.sendall(ready)
@@ -72,9 +83,10 @@ def _forwarding(workload: Workload) -> Iterator[Message]:
 
 
 def _rules(workload: Workload) -> Iterator[Message]:
-    for rule in workload.rules:
+    (group,) = workload.groups
+    for rule in group.rules:
         source = fields.IPV4_SRC.eq(int(rule.network), 0xFFFFFF00)
-        terms = [*_TCP, source, fields.TCP_DST.eq(rule.port)]
+        terms = [*_TCP, source, fields.TCP_DST.eq(rule.high)]
         yield _flow(_RULES, terms, Conntrack(_ZONE, commit=True), Resubmit(_OUTPUT))
 
 

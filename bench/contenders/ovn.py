@@ -1,19 +1,20 @@
 """A whole OVN on private databases, set up as Neutron's OVN driver would."""
 
+import uuid
 from collections.abc import Callable
 
 from bench.ovsdb import Operation, Transaction, add_to, insert, mapping, references
-from bench.workload import PEER, SUBNET, Port, Workload
+from bench.workload import PEER, SUBNET, Group, Port, Rule, Workload
 from portwright.testing import Sandbox, wait_until
 
-from .base import Contender
+from .base import Agent
 
 _CHASSIS = "bench"
 _SCHEMAS = "/usr/share/ovn"
 _DROP, _ALLOW = 1001, 1002
 
 
-class Ovn(Contender):
+class Ovn(Agent):
     name = "OVN"
     answers_dhcp = True
 
@@ -34,6 +35,8 @@ class Ovn(Contender):
             "ovn-bridge-datapath-type": box.datapath,
             # Spares the controller a round trip to the database when a port appears.
             "ovn-monitor-all": "true",
+            # It gives memory back after so long without work; by default only after 30 s.
+            "ovn-trim-timeout-ms": "3000",
         }
         box.vsctl(
             "set", "Open_vSwitch", ".", *(f"external_ids:{k}={v}" for k, v in settings.items())
@@ -49,29 +52,33 @@ class Ovn(Contender):
 
     def prepare(self, workload: Workload) -> Callable[[], object]:
         dhcp = ["uuid", self._dhcp]
-        ports = {
-            f"port{n}": _port(
-                f"port{n}", port, port_security=" ".join(port.endpoint), dhcpv4_options=dhcp
-            )
-            for n, port in enumerate(workload.ports)
-        }
-        admitted = "outport == @allow && ip4 && ip4.src == {} && tcp && tcp.dst == {}"
-        acls = {
-            f"acl{n}": _acl(f"acl{n}", _ALLOW, admitted.format(rule.prefix, rule.port))
-            for n, rule in enumerate(workload.rules)
-        }
-        acls["egress"] = _acl("egress", _ALLOW, "inport == @allow && ip4")
-        members = references([*ports])
+        labels = [*map(_label, workload.ports)]
         return self._submitter(
             [
-                *ports.values(),
-                *acls.values(),
-                insert(
-                    "Port_Group", "group", name="allow", ports=members, acls=references([*acls])
+                *(
+                    _port(port, port_security=" ".join(port.endpoint), dhcpv4_options=dhcp)
+                    for port in workload.ports
                 ),
-                add_to("Port_Group", "drop", "ports", [*ports]),
-                add_to("Logical_Switch", "net", "ports", [*ports]),
+                *(operation for group in workload.groups for operation in _group(group)),
+                add_to("Port_Group", "drop", "ports", labels),
+                add_to("Logical_Switch", "net", "ports", labels),
             ]
+        )
+
+    def prepare_client(self, workload: Workload) -> Callable[[], object]:
+        # ovn-nbctl and ovsdb-client take their input as arguments, where a large state does not
+        # fit. Its real clients speak to the database, and none can beat a ready-made transaction.
+        return self.prepare(workload)
+
+    def prepare_rule(self, group: Group, rule: Rule, *, present: bool) -> Callable[[], object]:
+        acl = _admitting("acl", group, rule)
+        # Naming the row ourselves spares a look-up when it is removed.
+        acl["uuid"] = str(uuid.uuid5(uuid.NAMESPACE_OID, acl["row"]["match"]))
+        change = add_to("Port_Group", group.id, "acls", ["acl"])
+        if present:
+            return self._submitter([acl, change])
+        return self._submitter(
+            [change | {"mutations": [["acls", "delete", ["uuid", acl["uuid"]]]]}]
         )
 
     def wait(self) -> None:
@@ -108,7 +115,7 @@ class Ovn(Contender):
 def _network() -> list[Operation]:
     server = {"server_id": PEER.endpoint.ip, "server_mac": PEER.endpoint.mac, "lease_time": "3600"}
     return [
-        _port("peer", PEER),
+        _port(PEER),
         insert("Logical_Switch", "net", name="net", ports=references(["peer"])),
         insert("DHCP_Options", "dhcp", cidr=SUBNET, options=mapping(server)),
         _acl("in", _DROP, "outport == @drop && ip"),
@@ -117,11 +124,30 @@ def _network() -> list[Operation]:
     ]
 
 
-def _port(label: str, port: Port, **more: object) -> Operation:
+def _group(group: Group) -> list[Operation]:
+    acls = [_admitting(f"{group.id}_{n}", group, rule) for n, rule in enumerate(group.rules)]
+    acls.append(_acl(f"{group.id}_egress", _ALLOW, f"inport == @{group.id} && ip4"))
+    ports, labels = [*map(_label, group.ports)], [acl["uuid-name"] for acl in acls]
+    columns = {"name": group.id, "ports": references(ports), "acls": references(labels)}
+    return [*acls, insert("Port_Group", group.id, **columns)]
+
+
+def _admitting(label: str, group: Group, rule: Rule) -> Operation:
+    is_range = rule.low < rule.high
+    ports = f"{rule.low} <= tcp.dst <= {rule.high}" if is_range else f"tcp.dst == {rule.low}"
+    match = f"outport == @{group.id} && ip4 && ip4.src == {rule.prefix} && tcp && {ports}"
+    return _acl(label, _ALLOW, match)
+
+
+def _label(port: Port) -> str:
+    return port.id.replace("-", "_")
+
+
+def _port(port: Port, **more: object) -> Operation:
     here = mapping({"requested-chassis": _CHASSIS})
     addresses = " ".join(port.endpoint)
     return insert(
-        "Logical_Switch_Port", label, name=port.id, addresses=addresses, options=here, **more
+        "Logical_Switch_Port", _label(port), name=port.id, addresses=addresses, options=here, **more
     )
 
 

@@ -1,46 +1,89 @@
-"""The agent with its default settings, driven through its control API."""
+"""The agent with its default settings, driven through its control API or its command."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from bench.workload import PEER, Port, Workload
+from bench.workload import PEER, Group, Port, Rule, Workload
 from portwright.testing import Sandbox
 
-from .base import Contender
+from .base import Agent
+
+_Object = dict[str, Any]
+_MEMBERS = "members"
 
 
-class Portwright(Contender):
+class Portwright(Agent):
     name = "Portwright"
 
     def __init__(self, box: Sandbox) -> None:
         super().__init__(box)
-        self._agent = box.start_agent()
-        self.pids.append(self._agent.pid)
+        self.process = box.start_agent()
+        self.pids.append(self.process.pid)
         peer = _port(PEER, device_owner="network:dhcp")
-        self._agent.apply({"networks": [{"id": "net"}], "ports": [peer]})
+        self.process.apply({"networks": [{"id": "net"}], "ports": [peer]})
 
     def prepare(self, workload: Workload) -> Callable[[], object]:
-        rules = [
-            {
-                "direction": "ingress",
-                "protocol": "tcp",
-                "port_range_min": rule.port,
-                "port_range_max": rule.port,
-                "remote_ip_prefix": rule.prefix,
-            }
-            for rule in workload.rules
-        ]
-        group = {"id": "group", "security_group_rules": [{"direction": "egress"}, *rules]}
-        ports = [_port(port, security_groups=["group"]) for port in workload.ports]
-        body = json.dumps({"security_groups": [group], "ports": ports}).encode()
-        return lambda: self._agent.request("POST", "/v1/apply", body)
+        return self._poster("/v1/apply", _state(workload))
+
+    def prepare_client(self, workload: Workload) -> Callable[[], object]:
+        file = self.box.directory / "state.json"
+        file.write_text(json.dumps(_state(workload)))
+
+        def apply() -> None:
+            if (result := self.process.cli("apply", file)).returncode:
+                raise RuntimeError(f"portwright apply failed: {result.stderr}")
+
+        return apply
+
+    def prepare_rule(self, group: Group, rule: Rule, *, present: bool) -> Callable[[], object]:
+        changed = _group(group, _rule(rule)) if present else _group(group)
+        return self._poster("/v1/apply", {"security_groups": [changed]})
+
+    def admit_members(self, group: Group, members: Sequence[Port], port: int) -> None:
+        """Let a remote group, of ports on another host, reach one TCP port of a submitted group."""
+        groups = [{"id": _MEMBERS}, _group(group, _tcp(port, port, remote_group_id=_MEMBERS))]
+        self.process.apply({"security_groups": groups, "ports": [*map(_member, members)]})
+
+    def prepare_member(self, member: Port, *, present: bool) -> Callable[[], object]:
+        """As `prepare`, for one more member of that remote group, or one fewer."""
+        if present:
+            return self._poster("/v1/apply", {"ports": [_member(member)]})
+        return self._poster("/v1/delete", {"kind": "ports", "ids": [member.id]})
 
     def wait(self) -> None:
-        self._agent.wait()
+        self.process.wait()
+
+    def _poster(self, path: str, body: _Object) -> Callable[[], object]:
+        encoded = json.dumps(body).encode()
+        return lambda: self.process.request("POST", path, encoded)
 
 
-def _port(port: Port, **more: object) -> dict[str, Any]:
+def _state(workload: Workload) -> _Object:
+    groups = workload.groups
+    ports = [_port(port, security_groups=[group.id]) for group in groups for port in group.ports]
+    return {"security_groups": [*map(_group, groups)], "ports": ports}
+
+
+def _group(group: Group, *more: _Object) -> _Object:
+    rules = [{"direction": "egress"}, *map(_rule, group.rules), *more]
+    return {"id": group.id, "security_group_rules": rules}
+
+
+def _rule(rule: Rule) -> _Object:
+    return _tcp(rule.low, rule.high, remote_ip_prefix=rule.prefix)
+
+
+def _tcp(low: int, high: int, **remote: str) -> _Object:
+    ports = {"port_range_min": low, "port_range_max": high}
+    return {"direction": "ingress", "protocol": "tcp", **ports, **remote}
+
+
+def _member(port: Port) -> _Object:
+    return _port(port, security_groups=[_MEMBERS]) | {"binding:host_id": "elsewhere"}
+
+
+def _port(port: Port, **more: object) -> _Object:
     mac, ip = port.endpoint
     addresses = {"mac_address": mac, "fixed_ips": [{"ip_address": ip}]}
     return {"id": port.id, "network_id": "net", **addresses, **more}

@@ -1,0 +1,110 @@
+"""The deferred queue: how fast it drains, and what it does to a new port meanwhile."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+from bench import probe
+from bench.contenders import Floor, Portwright
+from bench.trial import Figures, Trial, started
+from bench.workload import Workload
+from portwright import openflow
+from portwright.testing import Sandbox
+
+IDLE = "DHCP offer when idle, ms"
+STORING = "DHCP offer while the request is read and stored, ms"
+LOADING = "DHCP offer while loading, ms"
+RATE = "Flows a second"
+
+_NEWCOMER_RULES = 10
+_IDLE_SHARE = 6  # one newcomer in so many arrives before the load
+_GAP = 0.01
+
+
+def newcomers(contender: type[Portwright], load: Workload, count: int) -> Figures:
+    """Up to `count` new ports arrive one after another, before and while `load` is taken in."""
+    together = Workload(count, _NEWCOMER_RULES, own_groups=True, first=load.port_count)
+    singles = [Workload(1, _NEWCOMER_RULES, first=together.first + n) for n in range(count)]
+    with started(contender) as trial, ThreadPoolExecutor(1) as background:
+        trial.plug(load)
+        trial.plug(together)
+        submit = trial.contender.prepare(load)
+        arrivals = [_arrival(trial, single) for single in singles]
+
+        def arrive_until(done: Future[Any], spare: int) -> list[float]:
+            times = [arrivals.pop()()]
+            while not done.done() and len(arrivals) > spare:
+                times.append(arrivals.pop()())
+            done.result()
+            return times
+
+        figures = {IDLE: [arrivals.pop()() for _ in range(max(1, count // _IDLE_SHARE))]}
+        stored, loaded = background.submit(submit), background.submit(trial.contender.wait)
+        figures[STORING] = arrive_until(stored, spare=len(arrivals) * 3 // 4)
+        figures[LOADING] = arrive_until(loaded, spare=0)
+        trial.rest()
+        for workload in (load, singles[len(arrivals)]):
+            trial.check(workload)
+        return figures
+
+
+def _arrival(trial: Trial[Portwright], single: Workload) -> Callable[[], float]:
+    submit, goal = trial.contender.prepare(single), trial.dhcp_goal(single)
+
+    def arrive() -> float:
+        (milliseconds,) = probe.time_goals(submit, trial.peer, goal)
+        time.sleep(_GAP)
+        return milliseconds
+
+    return arrive
+
+
+def drain(contender: type[Portwright], workload: Workload) -> Figures:
+    """From the answer that the state is stored to the answer that all of it is in the switch."""
+    with started(contender) as trial:
+        before = trial.flow_count()
+        trial.contender.prepare(workload)()
+        seconds = _seconds(trial.contender.wait)
+        rate = (trial.flow_count() - before) / seconds
+        trial.plug(workload)
+        trial.check(workload)
+        return {RATE: rate}
+
+
+def ready_made(contender: type[Floor], workload: Workload) -> Figures:
+    """The very flows that `drain` loads, encoded ahead and written without a pause."""
+    flows = _flows_of_portwright(workload)
+    with started(contender) as trial:
+        send = trial.contender.prepare_flows(flows)
+        seconds = _seconds(send, trial.contender.wait)
+        if trial.flow_count() != len(flows):
+            raise RuntimeError("the switch lacks some of the ready-made flows")
+        return {RATE: len(flows) / seconds}
+
+
+@cache
+def _flows_of_portwright(workload: Workload) -> list[openflow.Message]:
+    with started(Portwright) as trial:
+        before = {flow.key for flow in asyncio.run(_dump(trial.box))}
+        trial.contender.prepare(workload)()
+        trial.contender.wait()
+        added = (flow for flow in asyncio.run(_dump(trial.box)) if flow.key not in before)
+        return [openflow.add_flow(flow.key, flow.cookie, flow.instructions) for flow in added]
+
+
+async def _dump(box: Sandbox) -> list[openflow.FlowEntry]:
+    connection = await openflow.Connection.open(box.rundir / f"{box.bridge}.mgmt")
+    try:
+        return await connection.dump_flows()
+    finally:
+        connection.close()
+
+
+def _seconds(*steps: probe.Trigger) -> float:
+    start = time.perf_counter()
+    for step in steps:
+        step()
+    return time.perf_counter() - start

@@ -1,0 +1,110 @@
+"""What the flows cost once they are in: TCP between two filtered guests with Linux's own stack."""
+
+import socket
+import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from bench.contenders import Agent
+from bench.probe import NotFiltering
+from bench.trial import Figures, started
+from bench.workload import Workload, extra_rule
+from portwright.testing import Guest
+
+THROUGHPUT = "TCP throughput, Mbit/s"
+CONNECTIONS = "New connections a second"
+SCAN = "Datapath flows after a scan"
+
+_PATIENCE = 30.0
+_BLOCK = 1 << 18
+_MOST_BYTES = 10**10
+_SCAN_BATCH = 50
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class _Service:
+    """A listener in one guest, and another guest that the rules admit to it."""
+
+    def __init__(self, client: Guest, server: Guest, address: str, port: int) -> None:
+        self._client = client
+        self._target = address, port
+        self._listener = server.listen(port)
+        self._listener.settimeout(_PATIENCE)
+
+    def megabits(self, seconds: float) -> float:
+        def send() -> None:
+            with sender:
+                block = bytes(_BLOCK)
+                for _ in range(_MOST_BYTES // _BLOCK):
+                    sender.sendall(block)
+                    if time.perf_counter() - start > seconds:
+                        return
+
+        sender = self._socket()
+        with self._connect(sender) as receiver, ThreadPoolExecutor(1) as background:
+            buffer, start = bytearray(_BLOCK), time.perf_counter()
+            sending = background.submit(send)
+            received = sum(iter(lambda: receiver.recv_into(buffer), 0))
+            sending.result()
+            return received * 8e-6 / (time.perf_counter() - start)
+
+    def connection_rate(self, count: int) -> float:
+        with ExitStack() as stack:
+            # A socket comes from another process, which would take longer than its connection.
+            clients = [stack.enter_context(self._socket()) for _ in range(count)]
+            start = time.perf_counter()
+            for client in clients:
+                self._open_and_reset(client)
+            return count / (time.perf_counter() - start)
+
+    def scan(self, count: int) -> None:
+        """Sends one SYN to each of the first ports."""
+        address, service = self._target
+        for port in range(1, count + 1):
+            if port != service:
+                with self._socket() as client:
+                    client.setblocking(False)
+                    client.connect_ex((address, port))
+            # A connection comes through behind the SYNs before it, so none is lost to a full queue.
+            if port % _SCAN_BATCH == 0 or port == count:
+                self._open_and_reset(self._socket())
+
+    def _open_and_reset(self, client: socket.socket) -> None:
+        with self._connect(client), client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+
+    def _socket(self) -> socket.socket:
+        client = self._client.socket(socket.AF_INET, socket.SOCK_STREAM)
+        client.settimeout(_PATIENCE)
+        return client
+
+    def _connect(self, client: socket.socket) -> socket.socket:
+        client.connect(self._target)
+        accepted, _ = self._listener.accept()
+        accepted.settimeout(_PATIENCE)
+        return accepted
+
+
+def traffic(contender: type[Agent], workload: Workload, seconds: float, count: int) -> Figures:
+    """A stream for `seconds`, then `count` connections, then a scan of `count` ports."""
+    (group,), rule = workload.groups, extra_rule(0)
+    address = group.ports[1].endpoint.ip
+    with started(contender) as trial:
+        box = trial.box
+        client, server = (box.add_guest(id_, mac, [ip]) for id_, (mac, ip) in group.ports)
+        trial.contender.prepare(workload)()
+        trial.rest()
+        trial.contender.prepare_rule(group, rule, present=True)()
+        trial.rest()
+        service = _Service(client, server, address, rule.high)
+        service.connection_rate(1)
+        server.listen(rule.high + 1)
+        if client.connects(address, rule.high + 1, timeout=0.2):
+            raise NotFiltering(f"{server.port_id} passes too much")
+        figures = {THROUGHPUT: service.megabits(seconds)}
+        figures[CONNECTIONS] = service.connection_rate(count)
+        box.settle()
+        service.scan(count)
+        cached = box.appctl("dpctl/dump-flows", f"{box.datapath}@ovs-{box.datapath}")
+        return figures | {SCAN: cached.count("actions:")}
