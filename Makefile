@@ -14,7 +14,7 @@ test: tools lint
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-full: tools lint
-	@scripts/system-packages test guests
+	@scripts/system-packages test bench guests
 	@scripts/unpack kernel ovs-dpdk
 	@PYTHON="$(PYTHON)" scripts/nova-venv
 	$(PYTEST) $(ARGS)
