@@ -3,6 +3,9 @@
 The userspace datapath reads a frame, runs it through the tables and sends it on, all in the thread
 that also answers control commands. So once the switch's socket on the sending port is empty and a
 later command has been answered, the frame is wherever it will ever be.
+
+The kernel's datapath handles a frame within the sender's call, or wakes one of the switch's handler
+threads, which may wake another. So there it is done once all of them have slept at one moment.
 """
 
 import select
@@ -26,12 +29,28 @@ def flush(switch: Switch, sender: Wire) -> None:
     """Return once all that `sender` has sent is dropped or delivered."""
     _wait_for_kernel()
     wait_until_read(switch, sender)
-    switch.appctl("version")
+    if not switch.in_kernel:
+        switch.appctl("version")
     _wait_for_kernel()
 
 
 def wait_until_read(switch: Switch, sender: Wire) -> None:
-    wait_until(lambda: not _is_queued(switch, sender), f"the switch to read from {sender}")
+    if switch.in_kernel:
+        wait_until(lambda: _handlers_sleep(switch), "the switch to handle the kernel's misses")
+    else:
+        wait_until(lambda: not _is_queued(switch, sender), f"the switch to read from {sender}")
+
+
+def _handlers_sleep(switch: Switch) -> bool:
+    """Whether each waits for work, and has not run between two looks at them all."""
+    try:
+        threads = Path(f"/proc/{switch.pid}/task").iterdir()
+        handlers = [path for path in threads if (path / "comm").read_bytes().startswith(b"handler")]
+        before = [(path / "schedstat").read_bytes() for path in handlers]
+        asleep = all(b"poll" in (path / "wchan").read_bytes() for path in handlers)
+        return asleep and before == [(path / "schedstat").read_bytes() for path in handlers]
+    except OSError:
+        return not Path(f"/proc/{switch.pid}").exists()
 
 
 def _is_queued(switch: Switch, sender: Wire) -> bool:
@@ -78,8 +97,10 @@ class Prober:
         self._collect()
         received: dict[Wire, list[bytes]] = {}
         frames = _listed(frames)
-        for start in range(0, len(frames), BURST):
-            for frame in frames[start : start + BURST]:
+        # In the kernel, a frame that hits the cache overtakes one that missed it.
+        burst = 1 if self._switch.in_kernel else BURST
+        for start in range(0, len(frames), burst):
+            for frame in frames[start : start + burst]:
                 sender.send(frame)
             flush(self._switch, sender)
             for wire, arrivals in self._collect().items():

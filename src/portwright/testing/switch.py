@@ -32,6 +32,10 @@ class Switch:
     def pid(self) -> int:
         return self._daemons["ovs-vswitchd"].pid
 
+    @property
+    def in_kernel(self) -> bool:
+        return self._datapath == "system"
+
     def start(self) -> None:
         self._rundir.mkdir()
         execute([find("ovsdb-tool"), "create", str(self._rundir / "conf.db")], self._env)
@@ -39,10 +43,13 @@ class Switch:
         self.vsctl("--no-wait", "init")
         self._start("ovs-vswitchd")
 
-    def restart(self, daemon: str) -> None:
+    def kill(self, daemon: str) -> None:
         self._daemons[daemon].kill()
         self._daemons[daemon].wait(PATIENCE)
         self.close()
+
+    def restart(self, daemon: str) -> None:
+        self.kill(daemon)
         self._start(daemon)
         # ovs-vsctl returns once the switch has applied a change, and so all that came before it.
         self.vsctl("set", "Open_vSwitch", ".", f"external_ids:restarts={next(self._restarts)}")
@@ -82,7 +89,8 @@ class Switch:
             arguments = [str(self._rundir / "conf.db"), f"--remote=punix:{door}"]
         else:
             dummy = ["--enable-dummy"] if self._datapath == "dummy" else []
-            arguments = [f"unix:{self._rundir}/db.sock", "--disable-system", *dummy]
+            userspace = [] if self.in_kernel else ["--disable-system"]
+            arguments = [f"unix:{self._rundir}/db.sock", *userspace, *dummy]
         log = self._rundir / f"{daemon}.log"
         process = self._daemons[daemon] = self._namespace.spawn(
             daemon, *arguments, f"--unixctl={control}", "-vsyslog:off", log=log

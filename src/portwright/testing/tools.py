@@ -9,7 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-PATIENCE = 60.0
+PATIENCE = float(os.environ.get("PORTWRIGHT_SANDBOX_PATIENCE", "60"))
 """Seconds to wait for what normally takes milliseconds. Only a failure ever waits this long."""
 
 _DEBIAN_PACKAGES = {
