@@ -118,6 +118,13 @@ def test_tightening_is_one_small_bundle_ahead_of_another_ports_queue(change):
     assert pending(stepper, "b") >= 3000
 
 
+def test_a_rule_that_moves_to_another_of_the_ports_groups_moves_in_one_bundle():
+    stepper = settled(port("a", "old", "new"), group("old", SSH), group("new"), a=1)
+    stepper.submit(state(group("old"), group("new", SSH)))
+    stepper.step()
+    assert pending(stepper, "a") == 0
+
+
 def test_a_deny_that_is_already_loaded_takes_effect_only_with_the_allow_that_outranks_it():
     groups = (
         group("own", SSH),

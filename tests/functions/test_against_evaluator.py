@@ -17,14 +17,15 @@ RANDOM = st.randoms(use_true_random=True)
 
 def compare(host, evaluator, probes, state, tally):
     """Where a frame for a MAC that is no port's own goes depends on what the switch has learned,
-    so it need only stay among the ports that would take it."""
+    so it may reach just one, or none, of the ports that would take it."""
     own = {(p["network_id"], p["mac_address"]) for p in state["ports"] if evaluator.is_up(p)}
     found = host.send_each((sender, frame_of(packet)) for sender, packet in probes)
     for (sender, packet), received in zip(probes, found, strict=True):
         before = set(evaluator.connections)
         expected = evaluator.receivers(sender, packet)
         network = evaluator.ports[sender]["network_id"]
-        if not packet.flooded and (network, packet.dst_mac) not in own and received < expected:
+        learnable = not packet.flooded and (network, packet.dst_mac) not in own
+        if learnable and len(received) <= 1 and received < expected:
             missed = {c for c in evaluator.connections - before if c[0] in expected - received}
             evaluator.connections -= missed
             expected = received

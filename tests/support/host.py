@@ -1,5 +1,7 @@
 """A real agent and switch, with one wire for each port and the ports known by their ids."""
 
+import json
+
 from portwright.testing import wait_until
 from tests.support.states import NUMBERS, router, state
 
@@ -34,10 +36,12 @@ class Host:
 
     def _knows_every_device(self):
         status = self.agent.status()
-        seen = {port["id"] for port in status["ports"] if port["ofport"] is not None}
-        listing = self.box.vsctl("--bare", "--columns=external_ids", "list", "Interface")
-        plugged = {word.removeprefix("iface-id=") for word in listing.split() if "iface-id" in word}
-        return plugged == seen.union(status["unknown_devices"])
+        listing = self.box.vsctl(
+            "--format=json", "--columns=ofport,external_ids", "list", "Interface"
+        )
+        rows = ((dict(ids[1]).get("iface-id"), n) for n, ids in json.loads(listing)["data"])
+        plugged = {(id_, n) for id_, n in rows if id_ not in (None, *status["unknown_devices"])}
+        return plugged == {(p["id"], p["ofport"]) for p in status["ports"] if p["ofport"]}
 
     def send(self, sender, frames):
         """The ids of the ports that receive it."""
