@@ -12,6 +12,7 @@ import msgspec
 from aiohttp import web
 
 from portwright.model import (
+    TYPES,
     Change,
     InvalidState,
     Key,
@@ -27,9 +28,13 @@ from portwright.openflow import Connection
 from .engine import Engine
 from .errors import AgentError, NotFound
 from .explaining import Question, explain
+from .fabric import ALL_PEERS, Overlay
+from .hits import rule_hits
 from .inspection import describe_pipeline, live_flows
-from .status import status
+from .snapshot import Snapshot
+from .status import find_port, port_detail, queue, status
 from .switch import HOW_TO_START
+from .verifying import verify
 
 _T = TypeVar("_T")
 _Handler = Callable[[web.Request], Awaitable[Any]]
@@ -54,17 +59,40 @@ class Api:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/v1/status", self.status),
+            web.get("/v1/queue", self.queue),
+            web.get("/v1/hits", self.hits),
+            web.get("/v1/snapshot", self.snapshot),
             web.get("/v1/pipeline", self.pipeline),
             web.get("/v1/flows", self.flows),
             web.post("/v1/apply", self.apply),
             web.post("/v1/delete", self.delete),
             web.post("/v1/wait", self.wait),
+            web.post("/v1/verify", self.verify),
             web.post("/v1/explain", self.explain),
             web.post("/v1/binding", self.binding),
         ]
 
     async def status(self, request: web.Request) -> Any:
+        if (port := request.query.get("port")) is not None:
+            return port_detail(self._engine, port)
         return status(self._engine)
+
+    async def queue(self, request: web.Request) -> Any:
+        return queue(self._engine)
+
+    async def hits(self, request: web.Request) -> Any:
+        return await rule_hits(self._engine, self._switch(), request.query.get("group"))
+
+    async def snapshot(self, request: web.Request) -> Any:
+        engine = self._engine
+        objects: dict[str, Any] = {k: list(engine.state.of_kind(k).values()) for k in TYPES}
+        snapshot = Snapshot(
+            settings=engine.config,
+            overlays=engine.fabric.overlays | {ALL_PEERS: Overlay(engine.fabric.peers)},
+            interfaces=engine.switch.devices.interfaces,
+            **objects,
+        )
+        return msgspec.Raw(snapshot.encode())
 
     async def pipeline(self, request: web.Request) -> Any:
         async with self._engine.writing:
@@ -75,12 +103,18 @@ class Api:
         return {"flows": await live_flows(self._switch(), self._engine.manager, port, function)}
 
     async def apply(self, request: web.Request) -> Any:
+        self._check_writable()
         salvage, prune, wait = (_flag(request, name) for name in ("salvage", "prune", "wait"))
         objects = await _objects(request, salvage=salvage)
+        if _flag(request, "dry_run"):
+            change = self._engine.state.change_to(objects, prune=prune)
+            self._engine.check(change)
+            return {"changed": list(map(key_of, change.put)), "removed": change.remove}
         change = await self._engine.put(objects, prune=prune, check=not salvage)
         return await self._finish(change, list(map(key_of, objects)), wait=wait)
 
     async def delete(self, request: web.Request) -> Any:
+        self._check_writable()
         salvage, wait = _flag(request, "salvage"), _flag(request, "wait")
         deletion = await _body(request, _Deletion)
         change = Change(remove=tuple((deletion.kind, id_) for id_ in dict.fromkeys(deletion.ids)))
@@ -91,8 +125,13 @@ class Api:
         await self._engine.settled()
         return {}
 
+    async def verify(self, request: web.Request) -> Any:
+        return await verify(self._engine)
+
     async def explain(self, request: web.Request) -> Any:
-        return await explain(self._engine, await _body(request, Question))
+        question = await _body(request, Question)
+        port = find_port(self._engine.state, question.port)
+        return await explain(self._engine, msgspec.structs.replace(question, port=port.id))
 
     async def binding(self, request: web.Request) -> Any:
         state, id_ = self._engine.state, (await _body(request, _PortName)).port
@@ -121,6 +160,10 @@ class Api:
             "unchanged": max(0, len(keys) - len(change.put)),
             "warnings": list(warnings),
         }
+
+    def _check_writable(self) -> None:
+        if self._engine.read_only is not None:
+            raise web.HTTPConflict(text=self._engine.read_only)
 
     def _switch(self) -> Connection:
         if self._engine.connection is None:
@@ -164,6 +207,8 @@ async def _as_json(request: web.Request, handler: _Handler) -> web.StreamRespons
         code, body = 503, {"error": str(error)}
     except web.HTTPException as error:
         code, body = error.status, {"error": error.text}
+    if isinstance(body, web.Response):
+        return body
     return web.Response(
         status=code, body=msgspec.json.encode(body), content_type="application/json"
     )

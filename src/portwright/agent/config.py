@@ -4,7 +4,7 @@ import os
 import re
 import socket
 from difflib import get_close_matches
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -80,6 +80,17 @@ def tunnel_address(text: str) -> int | None:
         return None
 
 
+def listen_address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    try:
+        address = IPv6Address(host[1:-1]) if host[:1] + host[-1:] == "[]" else IPv4Address(host)
+        if 0 < int(port) <= 65535:
+            return str(address), int(port)
+    except ValueError:
+        pass
+    raise ValueError(f"metrics_listen is like 127.0.0.1:9465 or [::1]:9465, not {text!r}")
+
+
 class Config(_Section, frozen=True):
     bridge: _BridgeName = "br-int"
     datapath: Literal["system", "netdev", "dummy"] | None = None
@@ -88,9 +99,11 @@ class Config(_Section, frozen=True):
     state_dir: Path = Path(locations.STATE_DIR)
     ovs_rundir: Path = Path(locations.OVS_RUNDIR)
     deferred_rate: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    max_connections_per_port: Annotated[int, Meta(ge=0, le=0xFFFFFFFF)] = 131_072
     report_up: Literal["provider", "complete"] = "provider"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
+    metrics_listen: str | None = None
     extensions: tuple[str, ...] = ()
     disabled_extensions: tuple[str, ...] = ()
     provider: ProviderSettings = ProviderSettings()
@@ -100,6 +113,8 @@ class Config(_Section, frozen=True):
     extension: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.metrics_listen is not None:
+            listen_address(self.metrics_listen)
         if self.bridge in self.uplinks.bridge_mappings.values():
             raise ValueError(f"{self.bridge} cannot be the integration bridge and a mapped one")
 

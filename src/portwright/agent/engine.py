@@ -55,6 +55,8 @@ class Engine:
         self.directory.apply(Change(tuple(contents.objects)))
         self.state = self.directory.state
         self.fabric = Fabric(config, self.state, contents.overlays)
+        # Why the control API must not change the state, if another source owns it.
+        self.read_only: str | None = None
         self.keeper = StoreKeeper(store, contents)
         self.reconciler = Reconciler(config, self.directory, self.fabric, self.keeper, functions)
         self.switch = self.reconciler.switch

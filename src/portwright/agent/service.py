@@ -8,13 +8,17 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
+from aiohttp.web import RouteDef
+
 from .api import Api, check_socket_is_free, serving
 from .config import Config
 from .engine import Engine
 from .errors import AgentError
 from .extensions import load_functions
+from .metrics import Metrics
 from .store import Store
 from .switch import HOW_TO_START
+from .systemd import feed_watchdog, notify
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +67,14 @@ async def opened(config: Config) -> AsyncIterator[Engine]:
 
 async def serve(engine: Engine) -> None:
     """Takes the bridge over, and from then on answers on the control socket."""
+    metrics = Metrics(engine)
+    async with metrics.measuring():
+        await _serve(engine, [*Api(engine).routes(), *metrics.routes()])
+
+
+async def _serve(engine: Engine, routes: list[RouteDef]) -> None:
     running = asyncio.create_task(engine.run())
+    watchdog = asyncio.create_task(feed_watchdog(engine))
     ready = asyncio.create_task(engine.in_control.wait())
     try:
         while not ready.done():
@@ -74,10 +85,13 @@ async def serve(engine: Engine) -> None:
                 await running
             if engine.connection is None and not ready.done():
                 raise AgentError(_no_bridge(engine))
-        async with serving(Api(engine).routes(), engine.config.socket):
+        async with serving(routes, engine.config.socket):
             log.info("listening at %s", engine.config.socket)
+            notify(f"READY=1\nSTATUS=In control of bridge {engine.config.bridge}")
             await running
     finally:
+        notify("STOPPING=1")
+        watchdog.cancel()
         ready.cancel()
         running.cancel()
         await asyncio.wait([running])

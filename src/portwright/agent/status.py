@@ -2,8 +2,16 @@
 
 from typing import Any
 
+from portwright.model import Port, State
+
+from .backlog import GroupLoad, RemoteLoad
 from .engine import Engine
+from .errors import NotFound
+from .planner import Phase
 from .records import PortRecord
+from .switch import HOW_TO_START
+
+_OPEN = ("provider", "complete")
 
 
 def status(engine: Engine) -> dict[str, Any]:
@@ -15,13 +23,13 @@ def status(engine: Engine) -> dict[str, Any]:
         "switch": {
             "bridge": config.bridge,
             "datapath": engine.switch.datapath,
-            "connected": engine.in_control.is_set(),
+            "connected": engine.in_control.is_set() and engine.switch_answers,
             "database": engine.switch.has_database,
             "physical": {bridge.name: bridge.connected for bridge in engine.reconciler.physical},
         },
         "ports": [port_status(engine, id_) for id_ in known],
         "unknown_devices": unknown,
-        "queue": {"pending": sum(map(len, planner.loads.queue)), "rate": config.deferred_rate},
+        "queue": queue(engine),
         "flows": engine.manager.compiler.flows.sizes().total(),
         "quarantined": [
             {"function": failure.function, "scope": str(failure.scope), "cause": failure.cause}
@@ -31,15 +39,80 @@ def status(engine: Engine) -> dict[str, Any]:
     }
 
 
+def queue(engine: Engine) -> dict[str, Any]:
+    pending = sum(map(len, engine.planner.loads.queue))
+    return {"pending": pending, "rate": engine.config.deferred_rate}
+
+
+def phase_of(engine: Engine, id_: str) -> Phase:
+    record = engine.records.ports.get(id_)
+    if record is None or (record.phase in _OPEN and not engine.in_control.is_set()):
+        return "waiting"
+    return record.phase
+
+
+def find_port(state: State, word: str) -> Port:
+    """By its id, or else by a name that no other port has."""
+    if word in state.ports:
+        return state.ports[word]
+    named = [port for port in state.ports.values() if word and port.name == word]
+    if len(named) > 1:
+        ids = ", ".join(port.id for port in named[:5])
+        raise NotFound(f"{len(named)} ports are named '{word}'; give an id: {ids}")
+    if not named:
+        raise NotFound(f"there is no port '{word}'")
+    return named[0]
+
+
+def port_detail(engine: Engine, word: str) -> dict[str, Any]:
+    """A port's status, with its addresses, progress, binding, and why it is not complete."""
+    port, loads = find_port(engine.state, word), engine.planner.loads
+    if port.id not in engine.planner.ports:
+        raise NotFound(f"port '{port.id}' belongs to host {port.host_id}, not {engine.config.host}")
+    report = port_status(engine, port.id)
+    total = sum(_size(engine, load) for load in dict.fromkeys(loads.reachable(report["groups"])))
+    binding = engine.bindings.describe(port, engine.state)
+    return report | {
+        "mac_address": port.mac_address,
+        "addresses": [fixed.ip_address for fixed in port.fixed_ips],
+        "total": max(total, report["pending"]),
+        "binding": {key: binding[key] for key in ("vif_type", "vif_details", "driver", "declined")},
+        "cause": _cause(engine, port, report),
+    }
+
+
+def _size(engine: Engine, load: object) -> int:
+    if isinstance(load, RemoteLoad):
+        return len(engine.directory.members(load.remote))
+    return len(load.group.rules) if isinstance(load, GroupLoad) and load.group else 0
+
+
+def _cause(engine: Engine, port: Port, report: dict[str, Any]) -> str | None:
+    if report["phase"] == "error":
+        return f"it is closed: {report['error']}"
+    if report["phase"] == "down":
+        what = f"network {port.network_id}" if port.admin_state_up else "the port"
+        return f"{what} has admin_state_up: false"
+    if not engine.in_control.is_set():
+        return f"Open vSwitch does not answer. {HOW_TO_START}"
+    if report["device"] is None:
+        return (
+            f"no working interface on {engine.config.bridge} has external_ids:iface-id={port.id}; "
+            "start its VM, or see `portwright render` and `portwright plug`"
+        )
+    if report["phase"] == "provider":
+        return "only its provider rules apply until the others have loaded"
+    return None
+
+
 def port_status(engine: Engine, id_: str) -> dict[str, Any]:
     local = engine.planner.ports[id_]
     record = engine.records.ports.get(id_) or PortRecord()
     device = engine.switch.devices.device(id_)
-    phase = record.phase
-    if phase in ("provider", "complete") and not engine.in_control.is_set():
-        phase = "waiting"
+    phase = phase_of(engine, id_)
     return {
         "id": id_,
+        "name": engine.state.ports[id_].name,
         "phase": phase,
         "up": phase in ("complete", engine.config.report_up),
         "ofport": device.ofport if device else None,

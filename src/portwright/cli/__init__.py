@@ -1,5 +1,5 @@
 """The `portwright` command."""
 
-from .app import main
+from .start import main
 
 __all__ = ["main"]

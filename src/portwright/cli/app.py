@@ -1,24 +1,28 @@
-"""The table of commands, and how their failures end. Only the command that is run is imported."""
+"""The table of commands. Only the command that is run is imported."""
 
-import os
-import sys
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from .errors import CommandError
-from .output import print_error
-
 COMMANDS = {
     "demo": "demo",
     "agent": "agent",
+    "doctor": "doctor",
+    "import": "importing",
+    "check": "check",
+    "plan": "plan",
     "apply": "changes",
     "delete": "changes",
     "status": "status",
+    "verify": "verify",
     "explain": "explain",
+    "hits": "hits",
+    "report": "report",
     "pipeline": "pipeline",
     "flows": "pipeline",
+    "preflight": "openstack",
+    "release": "openstack",
     "binding": "plugging",
     "plug": "plugging",
     "unplug": "plugging",
@@ -56,29 +60,3 @@ def build(only: str | None = None) -> typer.Typer:
             loaded = vars(import_module(f"{__package__}.{module}"))
             app.command(name)(loaded.get(f"{name}_") or loaded[name])
     return app
-
-
-def main() -> None:
-    try:
-        build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="portwright")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
-    except Exception as error:
-        sys.exit(_report(error))
-
-
-def _report(error: Exception) -> int:
-    from portwright.agent.errors import AgentError, ConfigError
-    from portwright.model import InvalidState
-
-    if isinstance(error, InvalidState):
-        for problem in error.problems:
-            print_error(str(problem))
-        return 2
-    if not isinstance(error, CommandError | AgentError | ConfigError):
-        raise error
-    print_error(str(error))
-    if isinstance(error, CommandError):
-        return error.status
-    return 2 if isinstance(error, ConfigError) else 1

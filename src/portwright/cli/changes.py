@@ -1,18 +1,21 @@
 """`portwright apply` and `portwright delete`."""
 
+import sys
 from collections import Counter
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import msgspec
 import typer
 
-from portwright.model import NOUNS, InvalidState, Kind, Problem, encode_document
+from portwright.model import NOUNS, Document, InvalidState, Kind, Problem, encode_document
 
 from .client import Client, Refused
 from .errors import BadInput
 from .files import read_files
-from .options import FilesArgument, JsonOption, SocketOption
+from .options import FilesArgument, JsonOption, PruneOption, SocketOption
 from .output import counted, print_json, print_line, print_warning
+from .progress import queue_progress
 
 WaitOption = Annotated[bool, typer.Option("--wait", help="Return once it is in the switch.")]
 _KINDS = {noun.lower().replace(" ", "-"): kind for kind, noun in NOUNS.items()}
@@ -20,22 +23,27 @@ _KINDS = {noun.lower().replace(" ", "-"): kind for kind, noun in NOUNS.items()}
 
 def apply(
     files: FilesArgument,
-    prune: Annotated[bool, typer.Option("--prune", help="Remove all other objects.")] = False,
+    prune: PruneOption = False,
     wait: WaitOption = False,
     as_json: JsonOption = False,
     socket: SocketOption = None,
 ) -> None:
     """Add or replace the objects of state files, all or nothing."""
-    document = read_files(files)
-    body = encode_document(document.objects)
+    document, client = read_files(files), Client(socket)
+    with queue_progress(client) if wait and sys.stderr.isatty() else nullcontext():
+        answer = submit(client, document, prune=prune, wait=wait)
+    _report(answer, as_json)
+
+
+def submit(client: Client, document: Document, **flags: bool) -> Any:
+    """Raises `InvalidState` with the file and line of each problem that the agent finds."""
     try:
-        answer = Client(socket).post("/v1/apply", body, prune=prune, wait=wait)
+        return client.post("/v1/apply", encode_document(document.objects), **flags)
     except Refused as refused:
         if not refused.problems:
             raise
         problems = msgspec.convert(refused.problems, list[Problem])
         raise InvalidState(map(document.locate, problems)) from None
-    _report(answer, as_json)
 
 
 def delete(

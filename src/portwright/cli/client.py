@@ -33,20 +33,22 @@ class Client:
         self.path = path or _configured_socket()
 
     def get(self, route: str, **query: object) -> Any:
+        return json.loads(self.get_bytes(route, **query))
+
+    def get_bytes(self, route: str, **query: object) -> bytes:
         return self._request("GET", route, query, b"", _PATIENCE)
 
     def post(self, route: str, body: object = None, **query: object) -> Any:
         """`body` is sent as JSON, or as it is if it is bytes. It waits as long as it takes."""
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return self._request("POST", route, query, data, None)
+        return json.loads(self._request("POST", route, query, data, None))
 
     def _request(
         self, method: str, route: str, query: dict[str, object], body: bytes, timeout: float | None
-    ) -> Any:
+    ) -> bytes:
         given = {k: int(v) if isinstance(v, bool) else v for k, v in query.items() if v is not None}
-        head = (
-            f"{method} {route}?{urlencode(given)} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
-        )
+        target = f"{route}?{urlencode(given, errors='backslashreplace')}"
+        head = f"{method} {target} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
         with self._connect() as connection:
             connection.settimeout(timeout)
             try:
@@ -57,14 +59,15 @@ class Client:
                 raise Failed(f"the agent at {self.path} did not answer: {error}") from None
         header, _, content = reply.partition(b"\r\n\r\n")
         try:
-            status, answer = int(header.split()[1]), json.loads(content)
+            status = int(header.split()[1])
+            if status < 400 and f"Content-Length: {len(content)}".encode() in header.splitlines():
+                return content
+            answer = json.loads(content)
         except (IndexError, ValueError):
             raise Failed("the agent stopped or failed before it answered; see its log") from None
         if status >= 500:
             raise Failed(answer["error"])
-        if status >= 400:
-            raise Refused(answer)
-        return answer
+        raise Refused(answer)
 
     def _connect(self) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)

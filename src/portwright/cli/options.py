@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PruneOption = Annotated[bool, typer.Option("--prune", help="Remove all other objects.")]
 SocketOption = Annotated[
     Path | None,
     typer.Option(

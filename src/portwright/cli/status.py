@@ -1,51 +1,56 @@
-"""`portwright status`. It imports next to nothing, so that it answers at once."""
+"""`portwright status`. Its plain forms take a short cut, in `start`."""
 
-from typing import Any
+import json
+import sys
+import time
+from typing import Annotated, Any
+
+import typer
 
 from .client import Client
+from .errors import CommandError
 from .options import JsonOption, SocketOption
-from .output import counted, print_json, print_line, print_table
+from .output import print_line
+from .status_text import fetch, show
 
-_COLOURS = {"complete": "green", "provider": "yellow", "error": "red", "down": "dim"}
+_INTERVAL = 0.5
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
-def status(as_json: JsonOption = False, socket: SocketOption = None) -> None:
+def status(
+    port: Annotated[
+        str | None, typer.Argument(metavar="[PORT]", help="One port in detail, by id or name.")
+    ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Show it again at each change, until interrupted.")
+    ] = False,
+    as_json: JsonOption = False,
+    socket: SocketOption = None,
+) -> None:
     """Show each port's phase. It exits 0 only if the agent answers."""
-    report = Client(socket).get("/v1/status")
+    client = Client(socket)
+    if not watch:
+        show(fetch(client, port), as_json=as_json)
+        return
+    shown = None
+    while True:
+        try:
+            report = fetch(client, port)
+        except CommandError as error:  # The agent may be restarting, or the port yet to come.
+            report = {"unavailable": str(error)}
+        if report != shown:
+            _show_again(shown := report, as_json)
+        time.sleep(_INTERVAL)
+
+
+def _show_again(report: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print_json(report)
+        print(json.dumps(report), flush=True)
+        return
+    print(_CLEAR_SCREEN if sys.stdout.isatty() else "", end="")
+    print_line(time.strftime("--- %H:%M:%S"), "dim")
+    if "unavailable" in report:
+        print_line(report["unavailable"], "red")
     else:
-        _print_status(report)
-
-
-def _print_status(report: dict[str, Any]) -> None:
-    switch, ports = report["switch"], report["ports"]
-    print_line(
-        f"{switch['bridge']} ({switch['datapath']}) on {report['host']}: "
-        f"{counted(len(ports), 'port')}, {counted(report['flows'], 'flow')}, "
-        f"{report['queue']['pending']:,} queued"
-    )
-    for connection, daemon in (("connected", "ovs-vswitchd"), ("database", "ovsdb-server")):
-        if not switch[connection]:
-            hint = "start it with `systemctl start openvswitch-switch`"
-            print_line(f"Open vSwitch's {daemon} does not answer; {hint}", "red")
-    if ports:
-        print_line()
-        headings = ("port", "phase", "network", "device", "ofport", "queued")
-        keys = ("id", "phase", "network", "device", "ofport", "pending")
-        print_table(headings, ([port[key] for key in keys] for port in ports), _COLOURS)
-    notes = [(f"{p['id']}: {p['error']}", "red") for p in ports if p["error"]]
-    notes += [(f"{p['id']}: {warning}", "yellow") for p in ports for warning in p["warnings"]]
-    notes += [
-        (f"function {q['function']} is quarantined for {q['scope']}: {q['cause']}", "red")
-        for q in report["quarantined"]
-    ]
-    notes += [
-        (f"a device has the id {id_}, which is no port of this host; it is closed", "yellow")
-        for id_ in report["unknown_devices"]
-    ]
-    notes += [(f"put right: {repair['what']}", "dim") for repair in report["repairs"]["recent"]]
-    if notes:
-        print_line()
-    for text, colour in notes:
-        print_line(text, colour)
+        show(report, as_json=False)
+    sys.stdout.flush()

@@ -1,0 +1,86 @@
+"""`portwright doctor`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .client import Client, NoAgent
+from .errors import CommandError
+from .options import ConfigOption, JsonOption, SocketOption
+from .output import print_json, print_line
+
+if TYPE_CHECKING:
+    from portwright.agent.checkup import Check
+    from portwright.agent.config import Config
+
+_COLOURS = {"ok": None, "warning": "yellow", "failed": "red"}
+
+
+def doctor(
+    config: ConfigOption = None,
+    ovs_rundir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where Open vSwitch's sockets are [env: OVS_RUNDIR]."),
+    ] = None,
+    as_json: JsonOption = False,
+    socket: SocketOption = None,
+) -> None:
+    """Check this host, and give the remedy for each fault. It changes nothing.
+
+    It exits 1 if a check fails.
+    """
+    import asyncio
+
+    import msgspec
+
+    from portwright.agent.checkup import Check, check_host
+    from portwright.agent.config import load_config
+    from portwright.agent.errors import ConfigError
+
+    try:
+        settings = load_config(config, ovs_rundir=ovs_rundir, socket=socket)
+    except ConfigError as error:
+        checks = [Check("settings", "failed", str(error), "correct the file, and check again")]
+    else:
+        checks = [_check_settings(settings), *asyncio.run(check_host(settings))]
+        checks.append(_check_agent(settings.socket))
+    if as_json:
+        print_json({"checks": msgspec.to_builtins(checks)})
+    else:
+        for check in checks:
+            print_line(f"{check.result:8} {check.name}: {check.found}", _COLOURS[check.result])
+            if check.remedy:
+                print_line(f"{'':8} remedy: {check.remedy}")
+    if any(check.result == "failed" for check in checks):
+        raise typer.Exit(1)
+
+
+def _check_settings(settings: "Config") -> "Check":
+    from portwright.agent.checkup import Check
+    from portwright.agent.errors import ConfigError
+    from portwright.agent.extensions import load_functions
+    from portwright.pipeline import PipelineError
+    from portwright.pipeline.manager import Manager
+
+    try:
+        functions = Manager(load_functions(settings)).layout.functions
+    except (ConfigError, PipelineError) as error:
+        return Check("settings", "failed", str(error), "install, correct or disable the extension")
+    return Check("settings", "ok", f"they make a pipeline of {len(functions)} functions")
+
+
+def _check_agent(path: Path) -> "Check":
+    from portwright.agent.checkup import Check
+
+    try:
+        status = Client(path).get("/v1/status")
+    except NoAgent:
+        return Check("agent", "warning", f"none answers at {path}", "systemctl start portwright")
+    except CommandError as error:
+        return Check("agent", "failed", str(error), "see `journalctl -u portwright`")
+    closed = sum(port["phase"] == "error" for port in status["ports"])
+    if closed or status["quarantined"] or not status["switch"]["connected"]:
+        found = "it has a port in error, a function in quarantine, or no switch"
+        return Check("agent", "warning", found, "`portwright status` gives the cause")
+    return Check("agent", "ok", f"it answers at {path}")

@@ -1,0 +1,112 @@
+"""Fetches and prints a status. It imports next to nothing, so that `status` answers at once."""
+
+import json
+import time
+from typing import Any
+
+from .client import Client
+from .output import counted, print_json, print_line, print_table
+
+_COLOURS = {"complete": "green", "provider": "yellow", "error": "red", "down": "dim"}
+
+
+def fetch(client: Client, port: str | None) -> Any:
+    return client.get("/v1/status", port=port)
+
+
+def show(report: dict[str, Any], *, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+    elif "ports" in report:
+        _print_host(report)
+    else:
+        _print_port(report)
+
+
+def _print_host(report: dict[str, Any]) -> None:
+    switch, ports = report["switch"], report["ports"]
+    print_line(
+        f"{switch['bridge']} ({switch['datapath']}) on {report['host']}: "
+        f"{counted(len(ports), 'port')}, {counted(report['flows'], 'flow')}, "
+        f"{report['queue']['pending']:,} queued"
+    )
+    for connection, daemon in (("connected", "ovs-vswitchd"), ("database", "ovsdb-server")):
+        if not switch[connection]:
+            hint = "start it with `systemctl start openvswitch-switch`"
+            print_line(f"Open vSwitch's {daemon} does not answer; {hint}", "red")
+    if ports:
+        print_line()
+        headings = ["port", "phase", "network", "device", "ofport", "queued"]
+        keys = ["id", "phase", "network", "device", "ofport", "pending"]
+        named = ["name"] if any(port["name"] not in ("", port["id"]) for port in ports) else []
+        print_table(headings + named, ([p[key] for key in keys + named] for p in ports), _COLOURS)
+    if remarks := notes(report):
+        print_line()
+    for text, colour in remarks:
+        print_line(text, colour)
+
+
+def notes(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """What is amiss on the host, each with its colour."""
+    ports = report["ports"]
+    found = [(f"{p['id']}: {p['error']}", "red") for p in ports if p["error"]]
+    found += [(f"{p['id']}: {warning}", "yellow") for p in ports for warning in p["warnings"]]
+    found += [
+        (f"mapped bridge {name} does not answer", "red")
+        for name, connected in report["switch"]["physical"].items()
+        if not connected
+    ]
+    found += [
+        (f"function {q['function']} is quarantined for {q['scope']}: {q['cause']}", "red")
+        for q in report["quarantined"]
+    ]
+    found += [
+        (f"a device has the id {id_}, which is no port of this host; it is closed", "yellow")
+        for id_ in report["unknown_devices"]
+    ]
+    found += [(f"put right: {repair['what']}", "dim") for repair in report["repairs"]["recent"]]
+    return found
+
+
+def _print_port(port: dict[str, Any]) -> None:
+    name = f" ({port['name']})" if port["name"] not in ("", port["id"]) else ""
+    print_line(f"{port['id']}{name}: {port['phase']}", _COLOURS.get(port["phase"]))
+    if port["cause"]:
+        print_line(f"  {port['cause']}")
+    print_line()
+    loaded = port["total"] - port["pending"]
+    facts = {
+        "network": [port["network"]],
+        "addresses": [", ".join([port["mac_address"], *port["addresses"]])],
+        "device": [f"{port['device']} (ofport {port['ofport']})" if port["device"] else "none"],
+        "groups": [", ".join(port["groups"]) or "none"],
+        "loaded": [f"{loaded:,} of {port['total']:,} rules and members"],
+        "binding": _binding(port["binding"]),
+        "timeline": _timeline(port["timeline"]),
+    }
+    for label, lines in facts.items():
+        for index, line in enumerate(lines):
+            print_line(f"{'' if index else label:11}{line}")
+    for warning in port["warnings"]:
+        print_line(f"{'warning':11}{warning}", "yellow")
+
+
+def _binding(binding: dict[str, Any]) -> list[str]:
+    if binding["vif_type"] is None:
+        return ["none", *(": ".join(filter(None, r.values())) for r in binding["declined"])]
+    details = json.dumps(binding["vif_details"], ensure_ascii=False)
+    return [f"{binding['vif_type']}, by driver {binding['driver']}", details]
+
+
+def _timeline(timeline: dict[str, float]) -> list[str]:
+    lines, previous = [], None
+    for event, when in sorted(timeline.items(), key=lambda item: item[1]):
+        clock = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
+        gap = "" if previous is None else f"  +{duration(when - previous)}"
+        lines.append(f"{clock}.{int(when % 1 * 1000):03}  {event:8}{gap}".rstrip())
+        previous = when
+    return lines
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:,.1f} s"

@@ -1,0 +1,157 @@
+"""Splits a file of JSON, YAML or CSV into entries: one mapping for each object that it holds."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from portwright.model import InvalidState, Problem, json_text, limits, yaml_text
+from portwright.model.scalars import BLANK
+from portwright.model.shapes import Path
+from portwright.model.syntax import TOO_DEEP, BadText, check_value_count, to_utf8
+
+_WRAPPERS = {
+    name: kind
+    for kind, singular in (
+        ("networks", "network"),
+        ("address_groups", "address_group"),
+        ("security_groups", "security_group"),
+        ("security_group_rules", "security_group_rule"),
+        ("qos_policies", "policy"),
+        ("ports", "port"),
+    )
+    for name in (kind, singular)
+} | {"policies": "qos_policies"}
+_HEADINGS = re.compile(r"ip[ _]protocol|ip[ _]range|mac address|^\W*id\W+name\b", re.IGNORECASE)
+_TITLE_LINES = 10
+_SPACE = re.compile(r"\s*")
+
+
+class Entry(NamedTuple):
+    """`kind` is known only if the API's own wrapper was around the object."""
+
+    fields: dict[str, Any]
+    kind: str | None
+    file: str
+    line: Callable[[], int]
+
+    def refuse(self, cause: str) -> InvalidState:
+        return InvalidState([Problem(cause, file=self.file, line=self.line())])
+
+
+def read_entries(name: str, data: bytes) -> list[Entry]:
+    """Raises `InvalidState`."""
+    try:
+        if len(data) > limits.MAX_INPUT_BYTES:
+            raise BadText(f"it is over the limit of {limits.MAX_INPUT_BYTES:,} bytes")
+        text = re.sub(r"\r\n?", "\n", to_utf8(data).decode())
+        return list(_entries(name, text))
+    except BadText as error:
+        raise InvalidState([Problem(error.cause, file=name, line=error.line)]) from None
+
+
+def _entries(name: str, text: str) -> Iterator[Entry]:
+    start = text.lstrip()
+    if not start:
+        raise BadText("it is empty; did the command that made it fail?")
+    if start.startswith(("+--", "|")):
+        raise BadText("this is the client's table; run the command again with `-f json`", 1)
+    if start.startswith("```"):
+        raise BadText("this line is a Markdown fence; remove it, and the closing one", 1)
+    if start.startswith(("{", "[")):
+        yield from _json_entries(name, text)
+    elif (heading := _heading_line(text)) is not None:
+        yield from _csv_entries(name, text, heading)
+    else:
+        yield from _yaml_entries(name, text.encode())
+
+
+def _json_entries(name: str, text: str) -> Iterator[Entry]:
+    """Several values may follow each other, as a shell loop leaves them."""
+    check_value_count(text.encode(), (b",", b"[", b"{"))
+    decoder, end = json.JSONDecoder(object_pairs_hook=_mapping), 0
+    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            tree, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise BadText(f"not valid JSON: {error.msg}", error.lineno) from None
+        except RecursionError:
+            raise BadText(TOO_DEEP) from None
+        except ValueError as error:
+            raise BadText(str(error), text.count("\n", 0, start) + 1) from None
+        yield from _unwrap(tree, name, partial(_json_line, text, start, end))
+
+
+def _json_line(text: str, start: int, end: int, path: Path) -> int:
+    return text.count("\n", 0, start) + json_text.Lines(text[start:end]).line_of(path)
+
+
+def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key '{key}' is given twice in the value that starts here")
+        mapping[key] = value
+    return mapping
+
+
+def _yaml_entries(name: str, data: bytes) -> Iterator[Entry]:
+    try:
+        trees = yaml_text.load(data)
+    except BadText as error:
+        hint = "; put a line of --- between two outputs" if "twice" in error.cause else ""
+        raise BadText(error.cause + hint, error.line) from None
+    lines = cache(lambda: yaml_text.Lines(data))
+
+    def line_of(document: int, path: Path) -> int:
+        return lines().line_of((document, *path))
+
+    if not (documents := [pair for pair in enumerate(trees) if pair[1] not in (None, BLANK)]):
+        raise BadText("it is empty; did the command that made it fail?")
+    for number, tree in documents:
+        yield from _unwrap(tree, name, partial(line_of, number))
+
+
+def _unwrap(tree: object, name: str, line_of: Callable[[Path], int]) -> Iterator[Entry]:
+    parts: list[tuple[str | None, Path, object]] = [(None, (), tree)]
+    if isinstance(tree, dict) and "id" not in tree and tree.keys() & _WRAPPERS:
+        parts = [(_WRAPPERS[key], (key,), tree[key]) for key in tree if key in _WRAPPERS]
+    for kind, path, value in parts:
+        listed = isinstance(value, list)
+        for index, fields in enumerate(value if isinstance(value, list) else [value]):
+            line = partial(line_of, (*path, index) if listed else path)
+            if not isinstance(fields, dict):
+                raise BadText("this is not the JSON, YAML or CSV of an OpenStack object", line())
+            yield Entry(fields, kind, name, line)
+
+
+def _heading_line(text: str) -> int | None:
+    """The index of a table's row of headings, which a spreadsheet may have put a title above."""
+    for index, line in enumerate(text.split("\n", _TITLE_LINES)[:_TITLE_LINES]):
+        if ": " not in line and re.search("[,;\t|]", line) and _HEADINGS.search(line):
+            return index
+    return None
+
+
+def _csv_entries(name: str, text: str, skipped: int) -> Iterator[Entry]:
+    table = text.split("\n", skipped)[skipped]
+    delimiter = max(",;\t|", key=table.partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(table), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        headings = [heading.strip() for heading in next(reader)]
+        if twice := [h for h in headings if h and headings.count(h) > 1]:
+            raise BadText(f"the column '{twice[0]}' is given twice", skipped + 1)
+        for row in reader:
+            cells, line = [cell.strip() for cell in row], skipped + reader.line_num
+            if not any(cells) or cells == headings:
+                continue
+            # A missing cell would be read as a wildcard.
+            if len(cells) < len(headings) or any(cells[len(headings) :]):
+                cause = f"this row has {len(cells)} cells, and there are {len(headings)} columns"
+                raise BadText(cause, line)
+            yield Entry(dict(zip(headings, cells, strict=False)), None, name, partial(int, line))
+    except csv.Error as error:
+        raise BadText(f"not valid CSV: {error}", skipped + reader.line_num) from None
