@@ -5,7 +5,18 @@ import time
 import pytest
 
 from portwright.testing import frames
-from tests.pipeline.lab import ENDS, OPEN, REFUSED, UNSENDABLE, lab, state, with_qos
+from tests.pipeline.lab import (
+    ENDS,
+    EVERYONE,
+    OPEN,
+    REFUSED,
+    UNSENDABLE,
+    A,
+    lab,
+    port,
+    state,
+    with_qos,
+)
 
 # A frame is 8 kilobits: ten pass at once, and then one a second.
 LIMIT = {"type": "bandwidth_limit", "max_kbps": 8, "max_burst_kbps": 80}
@@ -55,6 +66,22 @@ def test_both_kinds_of_limit_apply_and_no_burst_means_four_fifths_of_the_rate(ho
     meters = " ".join(host.contents()[2])
     assert "pktps" in meters and "rate=2000 burst_size=1600" in meters
     assert 10 <= passed(host, "a", "b") < 100
+
+
+def test_a_limited_receiver_costs_a_large_networks_flood_nothing():
+    """A flood to this many ports goes in chunks, by way of groups."""
+    desired = with_qos("b", LIMIT | {"direction": "ingress"})
+    names = [f"more-{number}" for number in range(16)]
+    desired["ports"] += (
+        port("c", id=name, mac_address=f"fa:16:3e:00:01:{number:02x}", fixed_ips=[])
+        for number, name in enumerate(names)
+    )
+    with lab(desired=with_qos("b", LIMIT)) as host:
+        host.wires |= zip(names, host.box.add_wires(names), strict=True)
+        host.apply(desired)
+        arrived = host.exchange("a", [frames.udp(A, EVERYONE, OPEN, payload=bytes(958))] * 48)
+    assert 10 <= len(arrived.pop("b")) < 48
+    assert {name: len(arrived[name]) for name in arrived} == dict.fromkeys(["c", *names], 48)
 
 
 def test_a_rate_of_zero_is_no_limit(host):

@@ -12,9 +12,11 @@ from portwright.pipeline import (
     INGRESS,
     IPV4,
     NEXT,
+    PORT,
     SOURCE,
     Answer,
     Call,
+    Commit,
     Copy,
     Drops,
     Function,
@@ -37,6 +39,7 @@ from portwright.pipeline import (
     Slot,
     Spread,
     Table,
+    Track,
     fields,
     on_port,
     parse_frame,
@@ -59,6 +62,7 @@ from tests.pipeline.lab import (
 
 SET, MOVE, SWAP, COPY, COPY_TO_VM, EARLY_COPY, REDIRECT, NOWHERE, LOOP, REFLECT = range(1001, 1011)
 LIMIT, FLOOD_LIMIT, SPREAD, KNOCK, GUARDED, ASK, CHATTER, COLOUR, EXITS, BLOCKED = range(1011, 1021)
+TRACKED, NOTED = 1021, 1022
 BURST = 5
 
 
@@ -197,6 +201,34 @@ class Detour(Function):
             yield self.table.flow(match, readdress, Set(DESTINATION, to), NEXT)
 
 
+class Tracker(Function):
+    """A second filter that uses conntrack, ahead of the firewall. It marks repeated packets."""
+
+    name, direction, slot, conntrack_mark = "tracker", EGRESS, Slot.FILTER, 0x100
+    before = ("anti-spoofing",)
+    track = Table(miss=DONE)
+    state = Table(miss=DONE)
+
+    def flows(self):
+        for number in (TRACKED, UNSENDABLE + 3):
+            yield self.track.flow(udp_to(number), Track(self.state))
+        yield self.state.flow([IPV4, fields.CT_MARK.eq(0, 0x100)], Commit(0x100), DONE)
+        yield self.state.flow([IPV4, fields.CT_MARK.eq(0x100, 0x100)], Set(fields.IP_TTL, 2), DONE)
+
+
+class Forgetful(Function):
+    """Notes the sender at b, and redirects to c, where the note must be blank again."""
+
+    name, direction = "forgetful", INGRESS
+    note = Table(miss=NEXT)
+    act = Table(miss=NEXT)
+    sender = Label(16, pool="port")
+
+    def flows(self):
+        yield self.note.flow([PORT.eq("b"), *udp_to(NOTED)], Move(SOURCE, self.sender), NEXT)
+        yield self.act.flow([self.sender.eq("a")], Redirect("c"))
+
+
 class DiarySettings(Settings, frozen=True):
     path: str
 
@@ -215,7 +247,7 @@ class Diary(Function):
             print(*words, file=file)
 
 
-ALL = (Early, Sender, Receiver, Knocking, Oracle, Painter, Critic, Maze, Detour)
+ALL = (Early, Sender, Receiver, Knocking, Oracle, Painter, Critic, Maze, Detour, Tracker, Forgetful)
 
 
 @pytest.fixture(scope="module")
@@ -370,6 +402,18 @@ def test_a_function_reads_the_public_fields_and_lookups_that_it_needs(host):
     assert header(arrival(host, COLOUR), fields.IP_TTL) == 9
     [frame] = host.exchange("c", frames.udp(C, B, COLOUR))["b"]
     assert header(frame, fields.IP_TTL) == 64
+
+
+def test_registers_start_at_zero_for_the_receiver_of_a_redirect(host):
+    assert host.reached("a", "b", NOTED) == {"c"}
+    assert host.reached("c", "b", NOTED) == {"b"}
+
+
+def test_another_filter_shares_conntrack_and_opens_nothing_by_it(host):
+    assert [header(arrival(host, TRACKED), fields.IP_TTL) for _ in range(2)] == [64, 2]
+    assert host.reached("b", "a", 5000, source_port=TRACKED) == {"a"}
+    assert host.reached("a", "b", UNSENDABLE + 3, source_port=5000) == set()
+    assert host.reached("b", "a", 5000, source_port=UNSENDABLE + 3) == set()
 
 
 def test_every_helper_survives_both_restarts_unchanged():

@@ -48,6 +48,18 @@ def test_the_port_whose_flow_reaches_into_others_packets_is_blamed_whoever_came_
     assert {id_ for id_ in manager.ports if manager.consequence(id_).closed_by} == {careless}
 
 
+def test_one_port_cannot_push_several_others_out():
+    class BySource(Names):
+        def port_flows(self, port):
+            own = fields.ETH_SRC.eq(port.policy.mac)
+            match = on_port(port) if port.port.name == "late" else own
+            yield self.table.flow([IPV4, match], Set(fields.IP_TTL, port.policy.mac & 0xFF), NEXT)
+
+    manager = manager_of(BySource)
+    rename(manager, c="late")
+    assert blamed(manager) == {"c"}
+
+
 @pytest.mark.parametrize("kind", [Names, Optional])
 def test_of_two_equal_claims_the_first_stands_until_it_goes(kind):
     manager = manager_of(kind, desired=state(b={"name": "one"}))

@@ -117,6 +117,15 @@ class Guard(Function):
         return ()
 
 
+class Insisting(Function):
+    """Makes the fragile function a must for port tap."""
+
+    name, direction, slot, needs = "insisting", EGRESS, Slot.FILTER, ("fragile",)
+
+    def serves(self, port):
+        return port.id == "tap"
+
+
 class Stillborn(Function):
     name, direction = "stillborn", EGRESS
     table = Table(miss=DROP)
@@ -147,7 +156,7 @@ class StillbornGuard(Stillborn):
 
 @pytest.fixture(scope="module")
 def shared():
-    with lab(Fragile, Steady, Guard) as running:
+    with lab(Fragile, Steady, Guard, Insisting) as running:
         yield running
 
 
@@ -267,6 +276,13 @@ def test_a_failing_filter_closes_the_ports_that_it_serves_and_no_others(host, de
     assert host.reached("a", "c", REFUSED) == set()
 
 
+def test_a_filter_that_needs_a_failed_function_closes_the_port(host):
+    host.apply(state(tap={"name": "port_flows"}))
+    assert host.phases() == ALL_UP | {"tap": "error"}
+    assert "it needs fragile, which failed" in host.agent.port("tap")["error"]
+    assert host.reached("tap", "far") == set()
+
+
 def test_a_replugged_port_stays_closed_until_its_filter_takes_it(host):
     host.apply(state(b={"name": "guard told"}))
     host.wires["b"].unplug()
@@ -293,5 +309,7 @@ def test_functions_that_fail_from_the_start_leave_the_host_running():
         assert host.phases() == ALL_UP | {"b": "error"}
         assert marks(host, "a", "c") == (64, 5)
         assert host.reached("a", "b") == host.reached("a", "c", REFUSED) == set()
-        assert host.contents()[2] == []
-        assert host.restart() == 0
+        before = host.contents()
+        assert before[2] == []  # The refused flow's meter has gone with it.
+        host.restart()
+        assert host.contents() == before

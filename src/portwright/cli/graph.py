@@ -28,7 +28,7 @@ def as_dot(functions: list[dict[str, Any]]) -> str:
             lines += [f"  {_node(f)}" for f in functions if not f["in_chain"]]
     for first, second in pairwise(chain):
         crossing = first["direction"] != second["direction"]
-        style = "constraint=false, tailport=e, headport=w" if crossing else "weight=100"
+        style = "constraint=false, headport=e" if crossing else "weight=100"
         lines.append(_edge(first["name"], second["name"], style))
     called = [f["name"] for f in functions if not f["in_chain"]]
     lines += [_edge(a, b, "style=invis, weight=100") for a, b in pairwise(called)]

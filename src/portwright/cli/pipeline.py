@@ -9,7 +9,7 @@ from .client import Client
 from .errors import BadInput
 from .graph import as_dot
 from .options import JsonOption, SocketOption
-from .output import print_json, print_line, print_table
+from .output import counted, print_json, print_line, print_table
 
 
 def pipeline(
@@ -70,7 +70,7 @@ def flows(
             table = flow["function"], flow["table"]
             name = f"{flow['function']}.{flow['table_name']}" if flow["function"] else "no owner"
             print_line(f"{name} (table {flow['table']})", "bold")
-        counters = f"{flow['packets']:,} packets, {flow['bytes']:,} bytes"
+        counters = f"{counted(flow['packets'], 'packet')}, {counted(flow['bytes'], 'byte')}"
         print_line(f"  {flow['priority']:>5}  {flow['match']} -> {flow['actions']}  [{counters}]")
 
 

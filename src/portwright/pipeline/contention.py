@@ -12,7 +12,7 @@ from portwright.policy import Clause, Member
 from .actions import Learn, Move, Pop, Push, Redirect, Reflect, Set, Spread
 from .compiler import NamedFlow
 from .declarations import DROP, Slot, Table
-from .flowset import matches_overlap
+from .flowset import as_bits
 from .function import Function
 from .manager import Manager
 from .ordering import predecessors
@@ -91,7 +91,8 @@ def _written(flows: Sequence[NamedFlow]) -> set[str]:
 
 
 def _consumes(function: Function, ours: Sequence[NamedFlow], theirs: Sequence[NamedFlow]) -> str:
-    matching = [n for n in theirs if isinstance(n.flow.table, Table) and n.flow.priority]
+    passed = (n for n in theirs if isinstance(n.flow.table, Table) and n.flow.priority)
+    matching = [(other, *as_bits(other.key)) for other in passed]
     for named in ours:
         for action in _flattened(named.flow.actions):
             if isinstance(action, Redirect | Reflect):
@@ -100,8 +101,9 @@ def _consumes(function: Function, ours: Sequence[NamedFlow], theirs: Sequence[Na
                 verb = "drops"
             else:
                 continue
-            for other in matching:
-                if matches_overlap(named.key, other.key):
+            mask, value = as_bits(named.key)
+            for other, other_mask, other_value in matching:
+                if not (value ^ other_value) & mask & other_mask:
                     return (
                         f"{named.flow.table} {verb} packets ({describe_match(named.flow.match)}) "
                         f"that {other.flow.table} matches ({describe_match(other.flow.match)})"

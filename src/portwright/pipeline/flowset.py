@@ -64,7 +64,7 @@ class FlowSet:
         if not level.flows:
             del self._levels[key[:_LEVEL]]
         elif level.index is not None:
-            level.index.remove(*_as_bits(key), instructions)
+            level.index.remove(*as_bits(key), instructions)
 
     def changes(self) -> dict[bytes, bytes | None]:
         """New instructions by key, with `None` for a flow to delete."""
@@ -89,13 +89,13 @@ class _Level:
         if self.index is None:
             self.index = _OverlapIndex()
             for other, acts in self.flows.items():
-                self.index.add(*_as_bits(other), acts)
-        mask, value = _as_bits(key)
+                self.index.add(*as_bits(other), acts)
+        mask, value = as_bits(key)
         if self.index.clashes(mask, value, instructions):
             others = {
                 other
                 for other, acts in self.flows.items()
-                if acts != instructions and matches_overlap(key, other)
+                if acts != instructions and _overlap(key, other)
             }
             _, priority, match = split_key(min(others))
             headers = [term for term in decode_match(match) if "reg" not in term[0].name]
@@ -149,12 +149,12 @@ class _OverlapIndex:
         return view
 
 
-def matches_overlap(key: bytes, other: bytes) -> bool:
-    (mask, value), (other_mask, other_value) = _as_bits(key), _as_bits(other)
+def _overlap(key: bytes, other: bytes) -> bool:
+    (mask, value), (other_mask, other_value) = as_bits(key), as_bits(other)
     return not (value ^ other_value) & mask & other_mask
 
 
-def _as_bits(key: bytes) -> tuple[int, int]:
+def as_bits(key: bytes) -> tuple[int, int]:
     """A flow's match as one long mask and value."""
     masks = values = 0
     for field, value, mask in decode_match(key[_LEVEL:]):

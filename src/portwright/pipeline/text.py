@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from portwright.openflow import format_term
+from portwright.openflow.actions import CLEAR_IN_PORT
 from portwright.policy import Remote, RuleSet
 
 from .actions import (
@@ -30,7 +31,8 @@ from .declarations import Register, Term
 
 
 def describe_match(match: Sequence[Term]) -> str:
-    return ", ".join(map(_term, match)) or "any"
+    narrowing = (term for term in match if isinstance(term[0], Register) or term[2])
+    return ", ".join(map(_term, narrowing)) or "any"
 
 
 def describe_actions(actions: Sequence[object]) -> str:
@@ -69,7 +71,7 @@ def describe_action(action: object) -> str:
             return f"learn into {table} ({_pairs(terms)}: set {_pairs(load)})"
         case SendToAgent(topic, rate):
             return f"send {topic or 'it'} to the agent, {rate}/s at most"
-    return str(action)
+    return "forget in_port" if action == CLEAR_IN_PORT else str(action)
 
 
 def _term(term: Term) -> str:
