@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
+from subprocess import SubprocessError
 
 from bench import report, results
 from bench.publishing import publish
@@ -72,7 +73,11 @@ def _choose(options: argparse.Namespace) -> list[Row]:
 
 def _load(chosen: Sequence[Row], options: argparse.Namespace) -> Iterator[tuple[str, Result]]:
     saved = results.read(options.load)
-    return ((row.key, saved[row.key]) for row in chosen if row.key in saved)
+    wanted = {row.key: saved[row.key] for row in chosen if row.key in saved}
+    for key, result in wanted.items():
+        if result.scale != options.scale:
+            raise ValueError(f"{options.load} has the row {key} at --scale {result.scale:g}")
+    return iter(wanted.items())
 
 
 def _measure(chosen: Sequence[Row], options: argparse.Namespace) -> Iterator[tuple[str, Result]]:
@@ -82,7 +87,7 @@ def _measure(chosen: Sequence[Row], options: argparse.Namespace) -> Iterator[tup
         start, trials = time.monotonic(), options.trials or row.trials
         try:
             samples = row.run(trials)
-        except (RuntimeError, OSError):
+        except (RuntimeError, OSError, SubprocessError):
             print(f"failed\n{traceback.format_exc()}", file=sys.stderr)
             continue
         seconds = round(time.monotonic() - start, 1)

@@ -15,7 +15,7 @@ from bench.report import bound, number
 from bench.results import Result
 from bench.row import Row
 
-_WIDTH, _LABELS, _LEFT, _RIGHT, _LINE = 980, 290, 560, 850, 19
+_WIDTH, _LABELS, _LEFT, _RIGHT, _LINE = 1000, 290, 600, 870, 19
 _INK, _BLUE, _ORANGE, _GREEN, _RED = "#757d87", "#2f81f7", "#cc6d14", "#26954a", "#e5484d"
 _MARKS = {
     Floor.name: (_INK, "m-1 -6h2v12h-2z"),

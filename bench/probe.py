@@ -16,7 +16,7 @@ Trigger = Callable[[], object]
 Wires = Mapping[str, Wire]
 """Devices by the id of their port, the peer's among them."""
 
-_TIMEOUT = 120.0
+_TIMEOUT = 300.0
 _SHORTEST_PAUSE = 0.001
 # Pauses grow with the time gone by, so that probing takes little CPU from a slow contender.
 _PAUSE_FRACTION = 0.01

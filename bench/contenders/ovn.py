@@ -11,6 +11,7 @@ from .base import Agent
 
 _CHASSIS = "bench"
 _SCHEMAS = "/usr/share/ovn"
+_PATIENCE = 300.0
 _DROP, _ALLOW = 1001, 1002
 
 
@@ -97,7 +98,8 @@ class Ovn(Agent):
         return submit
 
     def _nbctl(self, *arguments: str) -> str:
-        return self.box.run("ovn-nbctl", f"--db={self._north}", *arguments).stdout.strip()
+        command = ("ovn-nbctl", f"--db={self._north}", *arguments)
+        return self.box.run(*command, timeout=_PATIENCE).stdout.strip()
 
     def _start_database(self, name: str) -> str:
         file, path = self._directory / f"{name}.db", self._directory / f"{name}.sock"
