@@ -5,6 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-full test-properties test-guest-kernel test-kernel chaos fuzz lint bench picture tools venv
+.PHONY: test-openstack demo-openstack bench-openstack openstack
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -17,7 +18,25 @@ test-full: tools lint
 	@scripts/system-packages test bench guests
 	@scripts/unpack kernel ovs-dpdk
 	@PYTHON="$(PYTHON)" scripts/nova-venv
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m "not openstack" $(ARGS)
+	$(if $(ARGS),,@$(MAKE) --no-print-directory test-openstack)
+
+# These share one lab, so they run in one process.
+test-openstack: openstack
+	@scripts/system-packages guests
+	@scripts/unpack kernel
+	@PYTHON="$(PYTHON)" scripts/nova-venv
+	$(BIN)/pytest tests/neutron/in_lab $(ARGS)
+
+demo-openstack: openstack
+	@$(BIN)/python -m lab
+
+bench-openstack: openstack
+	@$(BIN)/python -m bench.openstack $(ARGS)
+
+openstack: tools venv
+	@scripts/system-packages openstack
+	@PYTHON="$(PYTHON)" scripts/openstack-venv
 
 test-properties: tools venv
 	$(BIN)/pytest -m slow --capture=no tests/functions/test_against_evaluator.py tests/agent/test_changes.py

@@ -1,0 +1,173 @@
+"""The controller: database, broker and Neutron's servers, and the cables between the hosts."""
+
+import re
+import shutil
+import socket
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from portwright.testing.namespace import Keeper
+
+from .api import PORT, Api
+from .processes import PATIENCE, VENV, Daemons, environment, program, write_ini
+
+ADDRESS = "198.18.0.1"
+BROKER_PASSWORD = "lab-broker-password"
+TRANSPORT_URL = f"rabbit://lab:{BROKER_PASSWORD}@{ADDRESS}:5672/"
+CABLES = ("management", "underlay", "vlans", "flat")
+_QUOTAS = ("port", "network", "subnet", "router", "security_group", "security_group_rule")
+# The server's own record of each report is what tests judge an agent by.
+_TRACED = ("neutron.plugins.ml2.rpc",)
+_QUIET = ("amqp", "oslo.messaging", "oslo_messaging", "sqlalchemy", "stevedore", "oslo_policy")
+
+
+class Controller:
+    """Its namespace also holds one Linux bridge for each of `CABLES`, as the physical network."""
+
+    def __init__(self, cleanup: ExitStack, mechanism_drivers: str) -> None:
+        self.directory = Path(tempfile.mkdtemp(prefix="portwright-", dir="/tmp"))
+        cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
+        keeper = Keeper(self.directory, environment(), rootless=False)
+        cleanup.callback(keeper.close)
+        self.namespace = keeper.home()
+        self.daemons = Daemons(self.namespace.spawn, self.directory)
+        self.api = Api(self.namespace.socket)
+        self._database = self.directory / "db.sock"
+        self._files = self._configure(mechanism_drivers)
+        self.namespace.sysctl({"ipv6/conf/default/disable_ipv6": 1})
+        bridges = (f"link add {name} up type bridge mcast_snooping 0" for name in CABLES)
+        self.namespace.ip(["link set lo up", *bridges, f"address add {ADDRESS}/24 dev management"])
+
+    def start(self) -> None:
+        self.daemons.start("epmd", "epmd", "-address", "127.0.0.1")
+        self.start_broker(wait=False)
+        self._start_database()
+        self._run(program("neutron-db-manage"), *self._files, "upgrade", "heads")
+        self.daemons.wait(lambda: self._listens(ADDRESS, 5672), "RabbitMQ")
+        self._start_neutron()
+
+    def change_drivers(self, mechanism_drivers: str) -> None:
+        """Restarts Neutron's servers with these."""
+        for name in ("api", "rpc"):
+            self.daemons.stop(name, kill=True)
+        self._configure(mechanism_drivers)
+        self._start_neutron()
+
+    def reports(self, port_id: str) -> list[tuple[str, str]]:
+        """Each report of a port that the server has had: its host, and `up` or `down`."""
+        pattern = rf"Device {port_id} (up|no longer exists) at agent ovs-agent-(\S+)"
+        found = re.findall(pattern, self.daemons.log("rpc"))
+        return [(host, "up" if word == "up" else "down") for word, host in found]
+
+    def _start_neutron(self) -> None:
+        self.start_rpc_server()
+        self.daemons.start(
+            "api",
+            program("uwsgi"),
+            *("--http-socket", f"127.0.0.1:{PORT}", "--module", "neutron.wsgi.api:application"),
+            *("--virtualenv", VENV, "--master", "--processes", 1, "--enable-threads"),
+            *("--lazy-apps", "--die-on-term", "--need-app", "--buffer-size", 65535),
+            *("--add-header", "Connection: close", "--disable-logging"),
+            env={
+                "OS_NEUTRON_CONFIG_DIR": str(self.directory),
+                "OS_NEUTRON_CONFIG_FILES": "neutron.conf",
+            },
+        )
+        self.daemons.wait(lambda: self._listens("127.0.0.1", PORT), "Neutron's API")
+        self.api.find("networks")
+
+    def start_rpc_server(self) -> None:
+        self.daemons.start("rpc", program("neutron-rpc-server"), *self._files)
+
+    def start_broker(self, *, wait: bool = True) -> None:
+        home = self.directory / "broker"
+        home.mkdir(exist_ok=True)
+        (home / "plugins").write_text("[].\n")
+        (home / "rabbitmq.conf").write_text(
+            f"listeners.tcp.1 = {ADDRESS}:5672\n"
+            f"default_user = lab\ndefault_pass = {BROKER_PASSWORD}\n"
+        )
+        settings = {
+            "NODENAME": "lab@localhost",
+            "MNESIA_BASE": home,
+            "LOG_BASE": home,
+            "CONFIG_FILE": home / "rabbitmq.conf",
+            "ENABLED_PLUGINS_FILE": home / "plugins",
+            # Erlang's schedulers otherwise spin while they wait.
+            "SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
+        }
+        env = {f"RABBITMQ_{name}": str(value) for name, value in settings.items()}
+        server = "/usr/lib/rabbitmq/bin/rabbitmq-server"
+        self.daemons.start("broker", server, env=env | {"HOME": str(home)})
+        if wait:
+            self.daemons.wait(lambda: self._listens(ADDRESS, 5672), "RabbitMQ")
+
+    def sql(self, statements: str, database: str = "neutron") -> list[list[str]]:
+        """Runs SQL behind Neutron's back: no agent hears of it."""
+        client = ["mariadb", "--no-defaults", f"--socket={self._database}", "--batch", "-N"]
+        output = self.namespace.run(*client, database, input=statements, timeout=PATIENCE).stdout
+        return [line.split("\t") for line in output.splitlines()]
+
+    def openstack(self, *arguments: str) -> str:
+        """Runs the `openstack` client, and returns what it prints."""
+        endpoint = ("--os-auth-type", "none", "--os-endpoint", f"http://127.0.0.1:{PORT}")
+        return self._run(program("openstack"), *endpoint, *arguments).strip()
+
+    def _run(self, *command: str | Path) -> str:
+        return self.namespace.run(*command, timeout=PATIENCE).stdout
+
+    def _start_database(self) -> None:
+        common = ("--no-defaults", "--user=root", f"--datadir={self.directory / 'database'}")
+        self._run("mariadb-install-db", *common, "--skip-test-db")
+        self.daemons.start(
+            "database",
+            *("mariadbd", *common, f"--socket={self._database}", "--skip-networking"),
+            *(f"--tmpdir={self.directory}", "--innodb-flush-log-at-trx-commit=0"),
+            "--debug-no-sync",
+        )
+        self.daemons.wait(
+            lambda: "ready for connections" in self.daemons.log("database"), "MariaDB"
+        )
+        self.sql("create database neutron character set utf8", database="mysql")
+
+    def _listens(self, address: str, port: int) -> bool:
+        with self.namespace.socket(socket.AF_INET, socket.SOCK_STREAM) as probe:
+            return probe.connect_ex((address, port)) == 0
+
+    def _configure(self, mechanism_drivers: str) -> tuple[str, Path]:
+        levels = [f"{name}=DEBUG" for name in _TRACED] + [f"{name}=WARN" for name in _QUIET]
+        database = f"mysql+pymysql://root@localhost/neutron?unix_socket={self._database}"
+        return "--config-file", write_ini(
+            self.directory / "neutron.conf",
+            {
+                "DEFAULT": {
+                    "host": "controller",
+                    "core_plugin": "ml2",
+                    "service_plugins": "qos,router,trunk",
+                    "auth_strategy": "noauth",
+                    "api_paste_config": VENV / "etc/neutron/api-paste.ini",
+                    "state_path": self.directory,
+                    "transport_url": TRANSPORT_URL,
+                    "notify_nova_on_port_status_changes": False,
+                    "notify_nova_on_port_data_changes": False,
+                    "rpc_workers": 1,
+                    "rpc_state_report_workers": 0,
+                    "agent_down_time": 600,
+                    "default_log_levels": ",".join(levels),
+                },
+                "database": {"connection": f"{database}&charset=utf8"},
+                "oslo_concurrency": {"lock_path": self.directory},
+                "quotas": {f"quota_{name}": -1 for name in _QUOTAS},
+                "ml2": {
+                    "type_drivers": "local,flat,vlan,vxlan",
+                    # The second is the first's name until Neutron 29.
+                    "project_network_types": "vxlan",
+                    "tenant_network_types": "vxlan",
+                    "mechanism_drivers": mechanism_drivers,
+                    "extension_drivers": "port_security,qos",
+                },
+                "ml2_type_vlan": {"network_vlan_ranges": "vlans:100:199"},
+                "ml2_type_vxlan": {"vni_ranges": "1000:1999"},
+            },
+        )

@@ -1,0 +1,9 @@
+"""The two ways in which a call to Neutron fails."""
+
+
+class Unreachable(Exception):
+    """The broker, the server or its database did not answer. Trying again may help."""
+
+
+class Refused(Exception):
+    """The server is well, but cannot answer this one question."""

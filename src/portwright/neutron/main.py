@@ -1,0 +1,146 @@
+"""`portwright-neutron-agent`: the agent on the stock agent's own files and arguments."""
+
+import asyncio
+import logging
+import logging.handlers
+import os
+import signal
+import sys
+from importlib.metadata import version
+from typing import TYPE_CHECKING, NoReturn
+
+from portwright.agent import service
+from portwright.agent.engine import Engine
+from portwright.agent.errors import AgentError, ConfigError
+from portwright.agent.logs import log_to_stderr
+from portwright.model import InvalidState, printable
+from portwright.pipeline import PipelineError
+
+from . import hybrid
+from .attaching import Attacher, usable_edges
+from .files import Setup, read_policy, read_setup
+from .handover import retire_stock
+from .heartbeat import agent_state
+from .resources import Fields
+from .retrying import persist
+from .secrets import Redacting, without_credentials
+from .stock import Settings
+from .survey import DeviceWatch, Survey, carries_anothers_flows, stock_agent_runs, survey
+
+if TYPE_CHECKING:
+    from .source import Source
+
+log = logging.getLogger(__name__)
+
+_READ_ONLY = (
+    "this agent's state comes from Neutron. Change it there, or edit the policy_files "
+    "and send the agent SIGHUP"
+)
+
+
+def main() -> NoReturn:
+    status = 0
+    try:
+        setup = read_setup(sys.argv[1:])
+        if setup.unsupported:
+            raise ConfigError("\n".join(setup.unsupported))
+        start_logging(setup)
+        service.run(lambda: _agent(setup))
+    except Exception as error:
+        status = _report(error)
+    # oslo.messaging's threads would keep the process for as long as the broker is away.
+    logging.shutdown()
+    os._exit(status)
+
+
+def start_logging(setup: Setup) -> None:
+    log_to_stderr(setup.config.log_level, setup.config.log_format)
+    root = logging.getLogger()
+    formatter = Redacting(root.handlers[-1].formatter or logging.Formatter())
+    if path := setup.oslo.log_file:
+        try:
+            root.addHandler(logging.handlers.WatchedFileHandler(path))
+        except OSError as error:
+            raise ConfigError(f"log_file: cannot open {path}: {error.strerror}") from None
+    for handler in root.handlers:
+        handler.setFormatter(formatter)
+
+
+def _report(error: BaseException) -> int:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if not isinstance(error, AgentError | ConfigError | InvalidState | PipelineError):
+        log.critical("the agent has failed; the switch keeps its flows", exc_info=error)
+        return 1
+    lines = map(str, error.problems) if isinstance(error, InvalidState) else str(error).split("\n")
+    for line in lines:
+        print(f"portwright: {printable(without_credentials(line))}", file=sys.stderr)
+    return 1 if isinstance(error, AgentError) else 2
+
+
+async def _agent(setup: Setup) -> None:
+    from .rpc import Server
+    from .source import Source
+
+    config, settings = setup.config, setup.settings
+    policy, server = read_policy(settings.policy_files), Server(setup)
+    found = await survey(config)
+    report = agent_state(config, settings, found.capabilities, _own_report(settings))
+    adopting = await _check_host(setup, found)
+    async with service.opened(config) as engine:
+        engine.read_only = _READ_ONLY
+        adopting = adopting or not engine.state.ports
+        source, attacher = Source(engine, server, settings, report), Attacher(engine)
+        source.listeners.append(attacher.follow)
+        source.devices_changed({i.iface_id or "": True for i in found.interfaces})
+        await source.impose(policy)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for job in (source, attacher, DeviceWatch(config, source.devices_changed)):
+                    tasks.create_task(job.run())
+                tasks.create_task(_reload_on_signal(source, settings))
+                tasks.create_task(_finish_adoption(engine, settings))
+                if adopting:
+                    log.info("the switch stays as it is until Neutron has sent this host's state")
+                    await source.ready_for_adoption()
+                await service.serve(engine)
+        finally:
+            await server.close()
+
+
+async def _check_host(setup: Setup, found: Survey) -> bool:
+    """Says whether the bridge is still another agent's."""
+    if stock_agent_runs(setup.settings):
+        address = "{}:{}".format(*setup.settings.stock_listener)
+        raise AgentError(f"neutron-openvswitch-agent still listens at {address}; stop it first")
+    if not await carries_anothers_flows(setup.config, found):
+        return False
+    obstacles = found.obstacles(setup.config)
+    if obstacles := obstacles + (hybrid.obstacles() if setup.settings.hybrid else []):
+        raise AgentError("\n".join(obstacles))
+    return True
+
+
+def _own_report(settings: Settings) -> Fields:
+    edges = usable_edges()
+    if settings.vif_edge not in (None, *edges):
+        raise ConfigError(f"[portwright] vif_edge: expected one of {', '.join(edges)}")
+    return {"version": version("portwright"), "vif_edges": edges, "vif_edge": settings.vif_edge}
+
+
+async def _finish_adoption(engine: Engine, settings: Settings) -> None:
+    await engine.in_control.wait()
+    await persist(lambda: retire_stock(engine.config, settings), (AgentError,))
+
+
+async def _reload_on_signal(source: "Source", settings: Settings) -> None:
+    asked = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked.set)
+    while await asked.wait():
+        asked.clear()
+        try:
+            await source.impose(await asyncio.to_thread(read_policy, settings.policy_files))
+            log.info("read the policy files again")
+        except (InvalidState, AgentError) as error:
+            log.error("the policy files are refused, and the old policy stands: %s", error)
+        source.resync()

@@ -1,0 +1,103 @@
+"""A live host goes from the stock agent to ours and back, under traffic."""
+
+import json
+from contextlib import ExitStack
+
+import pytest
+
+from lab import PORTWRIGHT, STOCK, Traffic, seed_rules, tcp
+from lab.processes import program
+from portwright.testing import wait_until
+
+
+@pytest.fixture
+def host(cloud, request):
+    host = cloud.add_host(f"moved-{len(cloud.hosts)}")
+    host.settings["securitygroup"]["firewall_driver"] = request.param
+    host.start(STOCK)
+    cloud.wait_for_agents(host)
+    yield host
+    for agent in (STOCK, PORTWRIGHT):
+        print(host.daemons.log(agent)[-10_000:])
+        if agent in host.daemons:
+            host.daemons.stop(agent, kill=True)
+
+
+def has_stock_rules(host):
+    return "neutron-openvswi" in host.box.run("iptables-save").stdout
+
+
+@pytest.mark.parametrize("host", ["openvswitch", "iptables_hybrid"], indirect=True)
+def test_a_host_is_adopted_and_released_and_no_denied_packet_passes(cloud, stock, host, pair):
+    hybrid = host.settings["securitygroup"]["firewall_driver"] == "iptables_hybrid"
+    pairs = [pair(stock, host, kind) for kind in ("vxlan", "vlan")]
+    there, here, _, group = pairs[0]
+    assert has_stock_rules(host) == hybrid
+    assert host.portwright("preflight").returncode == 0
+    with ExitStack() as running:
+        ways = [way for a, b, _, _ in pairs for way in ((a, b), (b, a))]
+        allowed = [running.enter_context(Traffic(*way, 5000)) for way in ways]
+        denied = [running.enter_context(Traffic(a, b, 5001)) for a, b, _, _ in pairs]
+
+        def interruptions(begins):
+            ends = [traffic.wait_until_flowing() for traffic in allowed]
+            return ends, [
+                round(t.interruption(*s), 2) for t, *s in zip(allowed, begins, ends, strict=True)
+            ]
+
+        marks = [traffic.wait_until_flowing() for traffic in allowed]
+        host.daemons.stop(STOCK)
+        host.start_portwright()
+        wait_until(lambda: not has_stock_rules(host), "the iptables rules to go")
+        wait_until(lambda: "br-tun" not in host.box.vsctl("list-br"), "the tunnel bridge to go")
+        marks, gaps = interruptions(marks)
+        print("seconds lost to the adoption:", gaps)
+        cloud.rule(group, tcp(23))
+        wait_until(lambda: there.guest.connects(here.ip, 23), "a new rule to allow")
+
+        refused = host.portwright("release")
+        assert (refused.returncode, "still running" in refused.stderr) == (1, True)
+        host.daemons.stop(PORTWRIGHT)
+        released = host.portwright("release")
+        assert released.returncode == 0, released.stderr
+        host.start(STOCK)
+        print("seconds lost to the release:", interruptions(marks)[1])
+    assert [len(traffic.arrived) for traffic in denied] == [0, 0]
+    assert has_stock_rules(host) == hybrid
+    for bridge in ("br-int", "br-vlans"):
+        wait_until(
+            lambda b=bridge: "cookie=0x5057" not in "".join(host.box.flows(b)), "our flows to go"
+        )
+
+
+@pytest.mark.parametrize("host", ["openvswitch"], indirect=True)
+def test_preflight_lists_what_would_change_and_release_refuses_to_unfilter(cloud, host):
+    network, group = cloud.network(), cloud.group(tcp(22), stateful=False)
+    everything, *_ = seed_rules(cloud.controller, group, [{"direction": "ingress", "protocol": 0}])
+    (portless,) = seed_rules(cloud.controller, group, [tcp(5) | {"protocol": "udplite"}])
+    vm = cloud.boot(host, cloud.port(network, host, [group]))
+    cloud.api.wait_for_status([vm.id])
+
+    host.settings["agent"]["extensions"] = "qos,fdb"
+    result = host.portwright("preflight", "--json")
+    findings = json.loads(result.stdout)
+    assert (result.returncode, findings["ports"]) == (1, 1)
+    assert findings["unsupported"] == [
+        "[agent] extensions: Portwright does not implement the extension fdb"
+    ]
+    for word in (everything, portless, "stateless"):
+        assert any(word in line for line in findings["changes"]), findings
+
+    host.settings["agent"]["extensions"] = "qos"
+    beside = host.box.run(program(PORTWRIGHT), *host.files(), check=False)
+    assert (beside.returncode, "stop it first" in beside.stderr) == (1, True)
+
+    host.daemons.stop(STOCK)
+    host.start_portwright()
+    host.daemons.stop(PORTWRIGHT)
+    flows = host.box.flows()
+    for driver in ("iptables_hybrid", "noop"):
+        host.settings["securitygroup"]["firewall_driver"] = driver
+        refused = host.portwright("release")
+        assert (refused.returncode, vm.id in refused.stderr) == (1, True)
+    assert host.box.flows() == flows
