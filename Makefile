@@ -15,7 +15,7 @@ test: tools lint
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-full: tools lint
-	@scripts/system-packages test bench guests
+	@scripts/system-packages test bench guests browser
 	@scripts/unpack kernel ovs-dpdk
 	@PYTHON="$(PYTHON)" scripts/nova-venv
 	$(PYTEST) -m "not openstack" $(ARGS)

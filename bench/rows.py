@@ -5,10 +5,12 @@ from functools import partial
 
 from bench.contenders import CONTENDERS, Contender, Floor, Ovn, Portwright
 from bench.row import Row, Side, labelled
-from bench.scenarios import binding, changes, queue, restart, traffic
+from bench.scenarios import binding, changes, neutron_restart, queue, restart, traffic
+from bench.scenarios.status import status_row
 from bench.targets import Target, Value, percentile_99
 from bench.trial import DHCP, RULES, Figures
 from bench.workload import Workload
+from lab.host import PORTWRIGHT, STOCK
 
 _OURS, _OVN, _FLOOR, _STOCK = Portwright.name, Ovn.name, Floor.name, "Stock agent"
 _AGENTS = (Portwright, Ovn)
@@ -32,8 +34,10 @@ def rows(scale: float = 1) -> Iterator[Row]:
     yield _queue(distinct)
     for full in (50, 400):
         yield _restart(f"restart-{full}", Workload(size(full), rules, ranges=True))
+    yield _neutron_restart(Workload(ports, rules, ranges=True))
     yield _traffic(Workload(2, rules), seconds=1.5 * scale, count=size(2_000))
     yield _growth(distinct)
+    yield status_row()
 
 
 def one_port_rows(counts: Sequence[int], size: Callable[[int], int] = int) -> Iterator[Row]:
@@ -95,8 +99,17 @@ def _queue(workload: Workload) -> Row:
 
 def _restart(key: str, workload: Workload) -> Row:
     title = f"Restart, {workload.port_count} ports, {workload.rule_count:,} range rules"
-    sides = _sides(restart.restart, [Portwright], workload)
-    return Row(key, title, sides, [_ahead(restart.IN_SYNC, 20, _STOCK)])
+    return Row(key, title, _sides(restart.restart, [Portwright], workload))
+
+
+def _neutron_restart(workload: Workload) -> Row:
+    title = f"Restart under Neutron, {workload.port_count} ports"
+    sides = [
+        Side(name, partial(neutron_restart.restart, program, workload))
+        for name, program in ((_OURS, PORTWRIGHT), (_STOCK, STOCK))
+    ]
+    targets = [_ahead(restart.IN_SYNC, 20, _STOCK)]
+    return Row("neutron-restart", title, sides, targets, on_request=True)
 
 
 def _traffic(workload: Workload, seconds: float, count: int) -> Row:

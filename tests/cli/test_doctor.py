@@ -1,0 +1,69 @@
+"""`doctor`, on a private switch that is broken in one way at a time."""
+
+import json
+import sys
+
+from portwright.agent.checkup import judge_features, judge_version
+
+
+def doctor(sandbox, settings=""):
+    path = sandbox.directory / "doctor.toml"
+    path.write_text(settings)
+    words = "-m", "portwright", "doctor", "--json", "--config", path
+    result = sandbox.run(sys.executable, *words, check=False)
+    checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
+    assert result.returncode == any(check["result"] == "failed" for check in checks.values())
+    assert all(bool(check["remedy"]) == (check["result"] != "ok") for check in checks.values())
+    return checks
+
+
+def faults(checks):
+    return {name: check["result"] for name, check in checks.items() if check["result"] != "ok"}
+
+
+def test_a_healthy_host_passes_and_is_left_as_it_was(sandbox, agent):
+    before = sandbox.flows()
+    checks = doctor(sandbox)
+    assert faults(checks) == {}
+    assert {"version", "datapath", "bridge", "features", "openflow", "agent"} <= checks.keys()
+    assert sandbox.flows() == before
+
+
+def test_each_fault_is_named(sandbox):
+    sandbox.add_bridge()
+    sandbox.vsctl("set", "Bridge", sandbox.bridge, "fail_mode=standalone", "protocols=OpenFlow10")
+    uplinks = '[uplinks]\nlocal_ip = "192.0.2.1"\nbridge_mappings = { physnet1 = "br-ex" }'
+    assert faults(doctor(sandbox, uplinks)) == {
+        "tunnel address": "failed",
+        "bridge": "warning",
+        "openflow": "warning",
+        "physical network physnet1": "failed",
+        "agent": "warning",
+    }
+    found = faults(doctor(sandbox, 'datapath = "system"\nextensions = ["nonesuch"]'))
+    assert [found[name] for name in ("settings", "datapath", "bridge")] == ["failed"] * 3
+    assert "did you mean 'bridge'" in doctor(sandbox, 'brigde = "x"')["settings"]["found"]
+
+
+def test_a_switch_that_is_away_or_forbidden_and_an_open_directory(sandbox):
+    def told(*prefix, rundir):
+        words = "-m", "portwright", "doctor", "--ovs-rundir", rundir
+        return sandbox.run(*prefix, sys.executable, *words, check=False).stdout
+
+    (state := sandbox.directory / "state").mkdir()
+    state.chmod(0o777)
+    text = told(rundir=sandbox.directory)
+    assert "remedy: start it with `systemctl start openvswitch-switch`" in text
+    assert f"remedy: chmod o-w {state}" in text
+    (sandbox.rundir / "db.sock").chmod(0)
+    text = told("setpriv", "--bounding-set=-all", "--inh-caps=-all", rundir=sandbox.rundir)
+    assert "Permission denied\n         remedy: run as root" in text
+
+
+def test_an_old_version_and_a_missing_feature_are_noticed(sandbox):
+    assert judge_version("ovs-vswitchd (Open vSwitch) 2.17.9").result == "warning"
+    assert judge_version("ovs-vswitchd (Open vSwitch) 3.10.0").result == "ok"
+    sandbox.add_bridge()
+    listing = sandbox.appctl("dpif/show-dp-features", sandbox.bridge)
+    lacking = judge_features(listing.replace("CT orig tuple: Yes", "CT orig tuple: No"))
+    assert (lacking.result, lacking.found) == ("failed", "the datapath lacks CT orig tuple")
