@@ -26,8 +26,9 @@ def main() -> int:
     options = parser.parse_args()
     try:
         chosen = _choose(options)
+        due = [row for row in chosen if not row.on_request or row.key in options.only]
         found = {}
-        for key, result in (_load if options.load else _measure)(chosen, options):
+        for key, result in _load(chosen, options) if options.load else _measure(due, options):
             found[key] = result
             # After each row, so that a run that is cut short keeps what it has.
             if options.save:
@@ -37,7 +38,7 @@ def main() -> int:
     except (ValueError, OSError) as error:
         parser.error(str(error))
     print(report.text(chosen, found))
-    return 0 if options.load or len(found) == len(chosen) else 1
+    return 0 if options.load or len(found) == len(due) else 1
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -21,6 +21,7 @@ _SHORTEST_PAUSE = 0.001
 # Pauses grow with the time gone by, so that probing takes little CPU from a slow contender.
 _PAUSE_FRACTION = 0.01
 _FAN_OUT = 8
+_DROPS_IN_A_ROW = 8
 _SWITCH_TIME = 0.0001  # allowed for each probe under way, before one is taken for lost
 _TIMED_RULES, _CHECKED_RULES = 8, 200
 _TIMING_PORT, _CHECKING_PORT = 40_000, 999
@@ -128,12 +129,13 @@ def time_change(
     """Milliseconds from pulling the trigger until new connections pass, or until they do not.
 
     `subject` and `control` make a SYN from a source port. Each attempt sends both, and the control
-    always passes. So a subject was dropped once its control, and the next, have come without it.
+    always passes. The subject is dropped from the first of a run of controls that come alone: a
+    single one may have lost its subject to a full queue.
     """
     inbox = _Inbox([receiver])
     control_port = _port(control(1), _TCP)
     subjects: set[bytes] = set()
-    previous: tuple[bytes, float] | None = None
+    alone: list[float] = []
     due = 0.0
     with _clock(trigger) as clock:
         while True:
@@ -145,13 +147,15 @@ def time_change(
             for _, frame in inbox.receive(due - now):
                 port, attempt = _port(frame, _TCP), frame[34:36]
                 if port == control_port:
-                    if not passes and previous and previous[0] not in subjects:
-                        return previous[1] * 1000
-                    previous = attempt, clock()
+                    if attempt not in subjects:
+                        alone.append(clock())
                 elif port and passes:
                     return clock() * 1000
                 elif port:
                     subjects.add(attempt)
+                    alone.clear()
+            if not passes and len(alone) >= _DROPS_IN_A_ROW:
+                return alone[0] * 1000
 
 
 def check_filtering(box: Sandbox, workload: Workload, wires: Wires) -> None:

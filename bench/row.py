@@ -23,6 +23,8 @@ class Row:
     sides: Sequence[Side]
     targets: Sequence[Target] = ()
     trials: int = 3
+    on_request: bool = False
+    """Whether it runs only when it is named: for a row that needs the OpenStack lab."""
 
     def run(self, trials: int) -> Samples:
         """Sides take turns, in a rotating order, so that a slow minute hits them alike."""
@@ -30,11 +32,19 @@ class Row:
         for trial in range(trials):
             first = trial % len(self.sides)
             for side in (*self.sides[first:], *self.sides[:first]):
-                for figure, measured in side.trial().items():
+                for figure, measured in _measure(side).items():
                     values = measured if isinstance(measured, list) else [measured]
                     kept = samples.setdefault(labelled(side.label, figure), {})
                     kept.setdefault(side.contender, []).extend(round(v, 3) for v in values)
         return samples
+
+
+def _measure(side: Side) -> Figures:
+    try:
+        return side.trial()
+    except Exception as error:
+        error.add_note(f"in a trial of {side.contender} {side.label}".rstrip())
+        raise
 
 
 def labelled(label: str, figure: str) -> str:

@@ -10,8 +10,10 @@ from bench.workload import Workload
 
 pytestmark = pytest.mark.slow
 
-# The one-port rows differ only in size.
-ROWS = [row for row in rows(0.01) if not row.key.endswith(("000", "-15", "-400"))]
+# The rows with these endings differ from others only in size.
+ROWS = [
+    row for row in rows(0.01) if not row.on_request and not row.key.endswith(("000", "-15", "-400"))
+]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.key)
@@ -22,8 +24,7 @@ def test_a_row_measures_each_side_and_what_its_targets_compare(row):
     assert measured == {side.contender for side in row.sides}
     for target in row.targets:
         for value in filter(None, (target.value, target.baseline)):
-            if value.contender in measured:
-                assert value.of(samples) is not None, value
+            assert value.of(samples) is not None, value
 
 
 class OpenFloor(Floor):
