@@ -12,6 +12,8 @@ from portwright.testing import SandboxError, wait_until
 from .processes import PATIENCE
 
 PORT = 9696
+# The lab has no Keystone, and we stand in for Nova too, which binds ports as a service.
+_HEADERS = {"Content-Type": "application/json", "X-User-Id": "lab", "X-Roles": "admin,service"}
 Resource = dict[str, Any]
 
 
@@ -31,7 +33,7 @@ class Api:
             connection.sock.settimeout(PATIENCE)
             connection.sock.connect(("127.0.0.1", PORT))
             data = None if body is None else json.dumps(body)
-            connection.request(method, f"/v2.0/{path}", data, {"Content-Type": "application/json"})
+            connection.request(method, f"/v2.0/{path}", data, _HEADERS)
             with connection.getresponse() as response:
                 text = response.read()
         if response.status >= http.client.BAD_REQUEST:

@@ -40,6 +40,8 @@ class Cloud:
         self.hosts: dict[str, Host] = {}
         self._mechanism_drivers = mechanism_drivers
         self._subnets = itertools.count(1)
+        self._host_numbers = itertools.count(11)
+        self._host_cleanups: dict[str, ExitStack] = {}
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -54,10 +56,18 @@ class Cloud:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def add_host(self, name: str) -> Host:
+    def add_host(self, name: str | None = None) -> Host:
         """A host with no agent running yet."""
-        self.hosts[name] = Host(self._cleanup, self.controller, name, 11 + len(self.hosts))
+        number = next(self._host_numbers)
+        name = name or f"host-{number}"
+        cleanup = self._host_cleanups[name] = self._cleanup.enter_context(ExitStack())
+        self.hosts[name] = Host(cleanup, self.controller, name, number)
         return self.hosts[name]
+
+    def remove_host(self, host: Host) -> None:
+        """As if its power had failed."""
+        del self.hosts[host.name]
+        self._host_cleanups.pop(host.name).close()
 
     def wait_for_agents(self, host: Host, count: int = 1) -> None:
         def registered() -> bool:

@@ -63,7 +63,8 @@ class Resource:
 
     @property
     def groups(self) -> list[str]:
-        return sorted(self.fields.get("security_group_ids") or ())
+        ids = self.fields.get("security_group_ids") or []
+        return sorted(map(str, ids if isinstance(ids, list) else [ids]))
 
 
 def read_resource(primitive: object) -> Resource:

@@ -92,7 +92,10 @@ class Source:
         in_step = self._mirror.in_step
         if not in_step and not self.known.is_set():
             return
+        shown = dict(self._projection.shown)
         await persist(self._submit, (AgentError,))
+        if any(self._projection.shown.get(id_) is not old for id_, old in shown.items()):
+            self._wake.set()  # What only their old forms needed can go now.
         self._tunnels.follow()
         self._reporter.follow()
         for listener in self.listeners:

@@ -12,15 +12,14 @@ from portwright.testing import wait_until
 
 @pytest.fixture
 def host(cloud, request):
-    host = cloud.add_host(f"moved-{len(cloud.hosts)}")
+    host = cloud.add_host()
     host.settings["securitygroup"]["firewall_driver"] = request.param
     host.start(STOCK)
     cloud.wait_for_agents(host)
     yield host
     for agent in (STOCK, PORTWRIGHT):
         print(host.daemons.log(agent)[-10_000:])
-        if agent in host.daemons:
-            host.daemons.stop(agent, kill=True)
+    cloud.remove_host(host)
 
 
 def has_stock_rules(host):

@@ -142,5 +142,5 @@ def test_vxlan_works_without_l2population(cloud, pair):
         assert reaches(here, there, 22)
         assert not there.guest.connects(here.ip, 23, timeout=1)
     finally:
-        for agent, host in hosts.items():
-            host.daemons.stop(agent, kill=True)
+        for host in hosts.values():
+            cloud.remove_host(host)

@@ -1,0 +1,103 @@
+"""Finds with real packets when each port's rules are in force. It knows nothing of the agent.
+
+Each round sends every port a packet that its policy denies, and then one that it allows. The policy
+is in force from the first allowed packet after the last denied one.
+"""
+
+import select
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from portwright.testing import Endpoint, Wire, frames
+
+_MARK = b"portwright-probe"
+# Rounds come further apart as time passes, so a slow agent is not slowed further by them.
+_SHORTEST_PAUSE, _RESOLUTION = 0.01, 0.02
+_MOST_ROUNDS = 60_000
+
+
+@dataclass(slots=True)
+class Target:
+    """It is probed once it has a `start`. `leaked` counts the denied packets that arrived."""
+
+    wire: Wire
+    address: Endpoint
+    start: float | None = None
+    enforced: float | None = None
+    leaked: int = 0
+    last_leak: int = -1
+
+
+class Probe:
+    """Runs while its `with` block does. `allowed` and `denied` are UDP ports."""
+
+    def __init__(self, sender: Target, targets: Sequence[Target], allowed: int, denied: int):
+        self.targets = targets
+        self._sender = sender
+        self._ports = {False: denied, True: allowed}
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run)
+
+    def __enter__(self) -> Self:
+        for target in self.targets:
+            target.wire.drain()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+
+    @property
+    def done(self) -> bool:
+        return all(target.enforced is not None for target in self.targets)
+
+    def slowest(self) -> float:
+        return max((target.enforced or 0) - (target.start or 0) for target in self.targets)
+
+    def _run(self) -> None:
+        readable = select.poll()
+        by_descriptor = {target.wire.fileno(): target for target in self.targets}
+        for descriptor in by_descriptor:
+            readable.register(descriptor, select.POLLIN)
+        for round_ in range(_MOST_ROUNDS):
+            started = [(t, t.start) for t in self.targets if t.start is not None]
+            for target, _ in started:
+                self._send(target, round_)
+            now = time.monotonic()
+            ages = [now - start for target, start in started if target.enforced is None]
+            pause = min(ages, default=5 if self.done else 0) * _RESOLUTION
+            until = now + max(_SHORTEST_PAUSE, pause)
+            while (left := until - time.monotonic()) > 0:
+                for descriptor, _ in readable.poll(left * 1000):
+                    self._receive(by_descriptor[descriptor])
+            if self._stop.is_set():
+                return
+
+    def _send(self, target: Target, round_: int) -> None:
+        for allowed in (False, True) if target.enforced is None else (False,):
+            payload = _MARK + f" {target.address.ip} {round_} {allowed:d} ".encode()
+            # A new source port makes each a new connection.
+            frame = frames.udp(
+                self._sender.address,
+                target.address,
+                self._ports[allowed],
+                source_port=1024 + round_,
+                payload=payload,
+            )
+            self._sender.wire.send(frame)
+
+    def _receive(self, target: Target) -> None:
+        for frame in target.wire.drain():
+            words = frame.partition(_MARK)[2].split()
+            if len(words) < 3 or words[0].decode() != target.address.ip:
+                continue
+            round_, allowed = int(words[1]), int(words[2])
+            if not allowed:
+                target.leaked += 1
+                target.last_leak, target.enforced = round_, None
+            elif round_ > target.last_leak and target.enforced is None:
+                target.enforced = time.monotonic()

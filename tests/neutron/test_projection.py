@@ -1,0 +1,199 @@
+"""What the engine is shown, and when."""
+
+import pytest
+
+from portwright.agent.resolving import resolve
+from portwright.model import Change, SecurityGroup
+from portwright.neutron.resources import MEMBERS, NETWORK, QOS_POLICY, RULES, Query
+from portwright.policy import Directory, PolicyError
+
+from .objects import (
+    CONFIG,
+    HERE,
+    Host,
+    binding,
+    group,
+    level,
+    network,
+    port,
+    resource,
+    rule,
+    segment,
+    wire,
+)
+
+
+def why_closed(host, id_):
+    directory = Directory()
+    directory.apply(Change(tuple(host.state)))
+    try:
+        resolve(host.state.ports[id_], directory)
+    except PolicyError as error:
+        return str(error)
+    return None
+
+
+def is_local(host, id_):
+    return id_ in host.state.ports and CONFIG.is_local(host.state.ports[id_])
+
+
+def test_a_new_port_has_its_early_rules_before_the_rest_and_is_whole_only_with_its_members():
+    rules = rule("out", direction="egress"), rule("in", remote_group_id="peers")
+    host = Host(network(), group(), *rules, port("b", host="there", groups=["peers"]))
+    host.push(port("a"))
+    host.sync(withhold=[NETWORK, RULES])
+    assert not is_local(host, "a")
+
+    host.sync(withhold=[RULES])
+    web = host.state.security_groups["web"]
+    assert (web.partial, [r.id for r in web.rules], why_closed(host, "a")) == (True, ["out"], None)
+
+    host.sync(withhold=[MEMBERS])
+    assert host.state.security_groups["web"].partial
+    host.sync()
+    assert not host.state.security_groups["web"].partial
+    assert host.state.ports["b"].security_groups == ("peers",)
+    assert "peers" in host.state.security_groups
+
+
+def test_a_live_port_keeps_its_old_group_until_the_new_one_is_whole_but_loses_one_at_once():
+    host = Host(network(), group(), group("new"), rule("r", "new"), port("a"))
+    host.push(port("a", 2, groups=["new"]))
+    assert not host.sync(withhold=[RULES])
+    host.sync()
+    assert host.state.ports["a"].security_groups == ("new",)
+    host.push(port("a", 3, groups=[]))
+    host.sync(withhold=[RULES])
+    assert host.state.ports["a"].security_groups == ()
+
+
+def test_a_networks_new_qos_policy_does_not_close_its_ports_while_it_is_fetched():
+    gold = resource("QosPolicy", "gold", rules=[wire("QosDscpMarkingRule", dscp_mark=26)])
+    host = Host(network(), group(), port("a"), gold, qos=True)
+    host.push(network(2, qos_policy_id="gold"))
+    host.sync(withhold=[QOS_POLICY])
+    assert why_closed(host, "a") is None
+    host.sync()
+    assert host.state.qos_policies["gold"].rules[0].dscp_mark == 26
+
+
+def test_one_more_member_is_one_more_object_and_a_stranger_is_none():
+    crowd = [port(f"m{n}", host="there") for n in range(50)]
+    host = Host(network(), group(), rule("r", remote_group_id="web"), port("a"), *crowd)
+    host.push(port("new", host="there"), port("stranger", host="there", groups=["other"]))
+    assert [value.id for value in host.sync().put] == ["new"]
+
+
+def test_all_that_a_port_needed_goes_with_it_but_for_the_operators_groups():
+    others = rule("r", remote_group_id="peers"), port("b", host="there", groups=["peers"])
+    host = Host(network(), group(), port("a"), *others)
+    host.projection.imposed = (SecurityGroup("ours", apply_to="all"),)
+    host.push(port("a"), deleted=True)
+    host.sync()
+    host.sync()
+    assert [value.id for value in host.state] == ["ours"]
+    assert not any(host.mirror.held.values())
+
+
+@pytest.mark.parametrize("setting", [{"provider_groups": {"web"}}, {"provider_projects": {"ops"}}])
+def test_provider_groups_are_fetched_before_any_port_needs_them(setting):
+    host = Host(network(), group(project_id="ops"), group("plain"), rule("r"), **setting)
+    assert Query(RULES, "web") in host.mirror.answered
+    host.push(port("a", groups=["web", "plain"]))
+    host.sync(withhold=[RULES])
+    groups = host.state.security_groups
+    assert (groups["web"].provider, groups["web"].partial) == (True, False)
+    assert not groups["plain"].provider
+
+
+@pytest.mark.parametrize(
+    ("fields", "plugged", "local"),
+    [
+        ({"host": ""}, True, False),
+        ({"host": "there"}, True, False),
+        ({"bindings": [binding(HERE, vif_type="unbound")], "binding_levels": []}, True, False),
+        ({"bindings": [binding(HERE, vif_type="hw_veb")]}, False, False),
+        ({"host": "there", "device_owner": "network:ha_router_replicated_interface"}, True, True),
+        ({"host": "there", "device_owner": "network:dhcp"}, False, False),
+        (
+            {"host": "there", "bindings": [binding("there", profile={"migrating_to": HERE})]},
+            False,
+            True,
+        ),
+        (
+            {
+                "bindings": [binding("there"), binding(HERE, "INACTIVE")],
+                "binding_levels": [level("there"), level(HERE)],
+            },
+            False,
+            True,
+        ),
+        (
+            {"host": "there", "bindings": [binding("there"), binding(HERE, "INACTIVE", "unbound")]},
+            True,
+            False,
+        ),
+    ],
+)
+def test_which_ports_are_this_hosts(fields, plugged, local):
+    host = Host(network(), group(), port("a", **fields))
+    host.projection.set_device("a", present=plugged)
+    host.sync()
+    assert is_local(host, "a") == local
+
+
+def test_a_network_has_its_last_levels_segment_and_follows_a_new_vlan_id():
+    def vlan(number):
+        return segment(
+            "low", network_type="vlan", physical_network="physnet", segmentation_id=number
+        )
+
+    host = Host(
+        network(), group(), port("a", binding_levels=[level(HERE, vlan(5), 1), level(HERE)])
+    )
+    assert host.state.networks["net"].segmentation_id == 5
+    host.push(network(2, segments=[segment(), vlan(6)]))
+    host.sync()
+    assert host.state.networks["net"].segmentation_id == 6
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"device_owner": "network:router_interface_distributed"}, "DVR"),
+        ({"bindings": [binding(HERE, details={"bridge_name": "tbr-1"})]}, "trunks"),
+        (
+            {"network_id": "gre", "binding_levels": [level(HERE, segment(network_type="gre"))]},
+            "gre networks",
+        ),
+        ({"network_id": "qinq"}, "QinQ"),
+        ({"binding_levels": [level(HERE, segment("other"))]}, "two segments"),
+        ({"qos_policy_id": "floor"}, "minimum_bandwidth"),
+        ({"mac_address": "nonsense"}, "mac_address"),
+    ],
+)
+def test_what_we_cannot_do_closes_one_port_by_name(fields, name):
+    floor = resource("QosPolicy", "floor", rules=[wire("QosMinimumBandwidthRule", min_kbps=1)])
+    networks = network(), resource("Network", "gre"), resource("Network", "qinq", qinq=True)
+    host = Host(*networks, group(), floor, port("good"), qos=True)
+    host.push(port("bad", **fields))
+    host.sync()
+    assert name in why_closed(host, "bad")
+    assert why_closed(host, "good") is None
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"bindings": "x"},
+        {"fixed_ips": [1]},
+        {"security_group_ids": 7},
+        {"security_group_ids": [1, "a"]},
+    ],
+)
+def test_a_malformed_port_harms_only_itself(fields):
+    host = Host(network(), group(), rule("r", remote_group_id="web"), port("good"))
+    host.mirror.push(port("bad", **fields), deleted=False)
+    host.sync()
+    assert why_closed(host, "good") is None
+    assert not is_local(host, "bad") or why_closed(host, "bad")
