@@ -158,6 +158,14 @@ def time_change(
                 return alone[0] * 1000
 
 
+def seconds(*steps: Trigger) -> float:
+    """How long some calls take, for work that no packet can show."""
+    start = time.perf_counter()
+    for step in steps:
+        step()
+    return time.perf_counter() - start
+
+
 def check_filtering(box: Sandbox, workload: Workload, wires: Wires) -> None:
     """A time counts only if the contender filters: its rules pass, and their near misses do not."""
     count = max(2, _CHECKED_RULES // workload.port_count)

@@ -7,6 +7,7 @@ from bench.trial import RULES, Figures, started
 from bench.workload import Workload
 
 FLOWS, MEMORY, PEAK, IDLE = "Flows", "Memory, MB", "Peak memory, MB", "Idle CPU, % of a core"
+LOADED = "Loaded, ms"
 
 
 def state_first(contender: type[Contender], workload: Workload) -> Figures:
@@ -51,14 +52,21 @@ def launch(contender: type[Agent], workload: Workload, idle_seconds: float = 0) 
 
 
 def growth(contender: type[Agent], workload: Workload) -> Figures:
-    """As `plug_first`, without DHCP, whose broadcasts would cost the probes ports times ports."""
+    """Loading the state, and then plugging every port, until all rules work.
+
+    In that order, because the userspace switch polls every device between two batches of flows.
+    Without DHCP, whose broadcasts would cost the probes ports times ports.
+    """
     with started(contender) as trial:
-        submit = trial.contender.prepare(workload)
-        trial.plug(workload)
-        (rules,) = probe.time_goals(submit, trial.peer, probe.rules_goal(workload, trial.wires))
+        submit, plugging = trial.contender.prepare(workload), trial.add_devices(workload)
+        goal = probe.rules_goal(workload, trial.wires)
+        trial.rest()
+        loading = 1000 * probe.seconds(submit, trial.contender.wait)
+        (plugged,) = probe.time_goals(plugging.send, trial.peer, goal)
+        plugging.finish()
         trial.check(workload)
         trial.rest()
-        return {RULES: rules, **_weigh(trial.contender)}
+        return {LOADED: loading, RULES: loading + plugged, **_weigh(trial.contender)}
 
 
 def _weigh(agent: Agent) -> dict[str, float]:

@@ -67,7 +67,7 @@ def drain(contender: type[Portwright], workload: Workload) -> Figures:
     with started(contender) as trial:
         before = trial.flow_count()
         trial.contender.prepare(workload)()
-        seconds = _seconds(trial.contender.wait)
+        seconds = probe.seconds(trial.contender.wait)
         rate = (trial.flow_count() - before) / seconds
         trial.plug(workload)
         trial.check(workload)
@@ -79,7 +79,7 @@ def ready_made(contender: type[Floor], workload: Workload) -> Figures:
     flows = _flows_of_portwright(workload)
     with started(contender) as trial:
         send = trial.contender.prepare_flows(flows)
-        seconds = _seconds(send, trial.contender.wait)
+        seconds = probe.seconds(send, trial.contender.wait)
         if trial.flow_count() != len(flows):
             raise RuntimeError("the switch lacks some of the ready-made flows")
         return {RATE: len(flows) / seconds}
@@ -101,10 +101,3 @@ async def _dump(box: Sandbox) -> list[openflow.FlowEntry]:
         return await connection.dump_flows()
     finally:
         connection.close()
-
-
-def _seconds(*steps: probe.Trigger) -> float:
-    start = time.perf_counter()
-    for step in steps:
-        step()
-    return time.perf_counter() - start

@@ -1,7 +1,6 @@
 """How soon a restarted agent is in step with a switch that kept its flows."""
 
-import time
-
+from bench import probe
 from bench.contenders import Portwright
 from bench.trial import Figures, started
 from bench.workload import Workload
@@ -15,10 +14,7 @@ def restart(contender: type[Portwright], workload: Workload) -> Figures:
         trial.bind(workload)
         agent, flows = trial.contender.process, trial.box.flows()
         agent.stop()
-        start = time.perf_counter()
-        agent.start()
-        agent.wait()
-        seconds = time.perf_counter() - start
+        seconds = probe.seconds(agent.start, agent.wait)
         phases = [port["phase"] for port in agent.status()["ports"]]
         if phases != ["complete"] * len(trial.wires) or trial.box.flows() != flows:
             raise RuntimeError("the restarted agent did not come back to the same ports and flows")

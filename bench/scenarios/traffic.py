@@ -1,5 +1,6 @@
 """What the flows cost once they are in: TCP between two filtered guests with Linux's own stack."""
 
+import itertools
 import socket
 import struct
 import time
@@ -20,6 +21,7 @@ _PATIENCE = 30.0
 _BLOCK = 1 << 18
 _MOST_BYTES = 10**10
 _SCAN_BATCH = 50
+_FIRST_SOURCE_PORT = 10_000
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
@@ -31,6 +33,8 @@ class _Service:
         self._target = address, port
         self._listener = server.listen(port)
         self._listener.settimeout(_PATIENCE)
+        # Each connection is new to conntrack, which the kernel's own choice would not ensure.
+        self._source_ports = itertools.count(_FIRST_SOURCE_PORT)
 
     def megabits(self, seconds: float) -> float:
         def send() -> None:
@@ -77,6 +81,7 @@ class _Service:
     def _socket(self) -> socket.socket:
         client = self._client.socket(socket.AF_INET, socket.SOCK_STREAM)
         client.settimeout(_PATIENCE)
+        client.bind(("", next(self._source_ports)))
         return client
 
     def _connect(self, client: socket.socket) -> socket.socket:
