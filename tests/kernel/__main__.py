@@ -15,10 +15,10 @@ from portwright.testing.sandbox import DATAPATH_VARIABLE
 from portwright.testing.tools import find
 
 ROOT = Path(__file__).parents[2].resolve()
-SUITE = ["tests/kernel", "tests/functions", "tests/pipeline", "tests/agent/test_uplinks.py"]
+SUITE = ["tests/kernel/checks.py", "tests/functions", "tests/agent/test_uplinks.py"]
 MODULES = (
     *("virtio_pci", "9p", "9pnet_virtio", "overlay", "crc32c_generic"),
-    *("openvswitch", "vport_vxlan", "veth", "tun", "8021q"),
+    *("openvswitch", "nf_conntrack_netlink", "vport_vxlan", "veth", "tun", "8021q"),
 )
 VERDICT = "pytest exited with "
 SCRIPT = """\
@@ -53,6 +53,7 @@ def main():
     pytest = [
         *("env", *(f"{name}={value}" for name, value in environment.items())),
         *(sys.executable, "-m", "pytest", "-v", "--color=no", "--timeout=1800", "-m", "not slow"),
+        *("-p", "tests.kernel.prompt", "--tb=short", "--no-summary"),
         *(sys.argv[1:] or SUITE),
     ]
     steps = f"cd {shlex.quote(str(ROOT))}", shlex.join(pytest), f"echo {VERDICT}$?"

@@ -103,7 +103,7 @@ class Switch:
                     await self.database.ensure_bridge(self._config.bridge, None)
 
     async def _reopen_database(self) -> None:
-        """Meanwhile the last known interfaces stand, and flows are still kept up."""
+        """Meanwhile the last known interfaces stand."""
         log.warning("lost Open vSwitch's database; reconnecting")
         delay, refusals = _RETRY, 0
         while not self.has_database:
