@@ -20,6 +20,7 @@ from portwright.testing import Sandbox
 from tests.support import generating
 from tests.support.evaluator import TIERS, Evaluator
 from tests.support.generating import GROUPS, LOCAL
+from tests.support.host import empty_the_cache
 from tests.support.states import ROUTER, R
 from tests.support.stepper import Stepper
 
@@ -42,7 +43,7 @@ class Switch:
 
     def passing(self, probes):
         """The probes that arrive, each as the first packet of its connection."""
-        self.box.settle()
+        empty_the_cache(self.box)
         self.box.appctl("dpctl/flush-conntrack")
         found = self.box.delivered_each((self.wires[s], frame) for s, _, _, frame in probes)
         return {p for p, wires in zip(probes, found, strict=True) if self.wires[p[1]] in wires}
@@ -141,11 +142,6 @@ def check_sequence(switch, random, events, tally):
         plugged = (p for p in probes if stepper.devices.get(p[0]) and stepper.devices.get(p[1]))
         allowed = {p for p in plugged if p[1] in evaluator.receivers(p[0], p[2])}
         passing = switch.passing(probes)
-        if lost := (kept & allowed if stepper.busy else allowed) - passing:
-            # A switch short of CPU loses a rare frame. The flows, unchanged, would drop it again.
-            again = switch.passing(sorted(lost, key=probes.index))
-            passing |= again
-            tally["frames that passed only when sent again"] += len(again)
         story = f"from {json.dumps(old)}\nto {json.dumps(state)}"
         assert not passing - allowed, f"more than the policy passes, {story}"
         assert not (kept & allowed) - passing, f"allowed traffic was interrupted, {story}"
@@ -172,7 +168,6 @@ def test_no_bundle_on_the_way_opens_or_interrupts_anything(switch, sequences):
 
     check()
     print(f"\n{sequences} sequences: {dict(tally)}")
-    assert tally.pop("frames that passed only when sent again", 0) <= 2
     assert min(tally.values()) > tally["bundles"] / 20, "the queue is hardly ever behind"
 
 

@@ -207,7 +207,7 @@ def test_a_shared_pair_mac_is_where_it_last_spoke(host):
     assert host.send(ROUTER, frames.udp(R, VIRTUAL, 9)) == {"a", "b"}
     for speaker in "aba":
         assert host.passes(speaker, frames.arp(VIRTUAL, VIRTUAL))
-        host.box.settle()
+        host.settle()
         assert host.send(ROUTER, frames.udp(R, VIRTUAL, 9)) == {speaker}
     host.change(port("a", "open"))
     assert host.send(ROUTER, frames.udp(R, VIRTUAL, 9)) == {"b"}
@@ -220,7 +220,7 @@ def test_macs_behind_an_unfiltered_port_are_learned_but_never_another_ports(host
     assert host.send(ROUTER, frames.udp(R, nested, 9)) == {"a", "b"}
     for claimed in (nested, C):
         assert host.passes("a", frames.arp(claimed, R))
-    host.box.settle()
+    host.settle()
     assert host.send(ROUTER, frames.udp(R, nested, 9)) == {"a"}
     assert host.send(ROUTER, frames.udp(R, C, 9)) == {"c"}
     host.agent.delete("ports", "a")
