@@ -84,7 +84,19 @@ def test_icmp_errors_pass_only_about_a_connection_that_is_still_allowed(host, vm
     assert all(host.send_each([("a", question), (ROUTER, answer), *errors]))
     assert not host.passes(ROUTER, frames.icmp_error(peer, vm, frames.udp(vm, peer, 53, 998)))
     host.change(rules())
-    assert not any(host.send_each(errors))
+    # On the kernel datapath, an error about a reply cannot be judged by its connection's rule.
+    passed = list(map(bool, host.send_each(errors)))
+    assert passed == [False, False, host.box.datapath == "system"]
+
+
+@FAMILIES
+def test_a_server_learns_that_its_reply_was_too_big(host, vm, peer):
+    host.load(port("a", "g"), rules(allow("ingress", "udp", 53)))
+    hop = peer._replace(ip="192.0.2.1" if vm is A else "2001:db8:1::1")
+    question, answer = frames.udp(peer, vm, 53, 999), frames.udp(vm, peer, 999, 53)
+    too_big = frames.icmp_error(hop, vm, answer, *((3, 4) if vm is A else (2, 0)))
+    probes = [(ROUTER, too_big), (ROUTER, question), ("a", answer), (ROUTER, too_big)]
+    assert host.send_each(probes) == [set(), {"a"}, {ROUTER}, {"a"}]
 
 
 @FAMILIES

@@ -132,6 +132,10 @@ class _Firewall(Function):
         answered = Call(self.other.judge_reply), Goto(self.replies)
         yield flow([reply, _marked(self.other.direction)], *answered, priority=300)
         yield flow([forward, related, _marked(self.direction)], *by_connection, priority=200)
+        # The kernel calls an ICMP error about a reply related and nothing else, and OVS then will
+        # not look up its connection. A server's path MTU depends on these, so the mark must do.
+        only_related = ct_state(fields.CT_REL, fields.CT_NEW | fields.CT_EST)
+        yield flow([forward, only_related, _marked(self.direction)], DONE, priority=250)
         for family in FAMILIES.values():
             yield flow([forward, family, LATER_FRAGMENT], *by_connection, priority=200)
             if self.settings.strict_tcp:
