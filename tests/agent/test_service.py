@@ -20,6 +20,7 @@ from tests.support.states import group, many_rules, port, state
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = ROOT / "deploy/portwright.toml"
+_DERIVED = ("_bucket", "_sum", "_created")
 
 
 def scrape(agent):
@@ -55,9 +56,6 @@ def test_metrics_follow_ports_flows_repairs_and_errors(sandbox):
     assert [n for n in names if n not in documented and not n.endswith(_DERIVED)] == []
 
 
-_DERIVED = ("_bucket", "_sum", "_created")
-
-
 def test_only_metrics_are_on_the_network_and_only_if_asked_for(sandbox):
     def get(path):
         with sandbox.socket(socket.AF_INET, socket.SOCK_STREAM) as connection:
@@ -77,6 +75,22 @@ def test_only_metrics_are_on_the_network_and_only_if_asked_for(sandbox):
 def test_a_listening_address_must_be_spelt_out(address):
     with pytest.raises(ConfigError, match="metrics_listen is like"):
         load_config(SAMPLE, metrics_listen=address)
+
+
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [
+        ('# rate\r[provider]\rmax_flows = "9"', "write it without quotes (at line 3)"),
+        ('\nlog_level = "INFO"', "in lower case (at line 2)"),
+        ("[uplinks]\r\npeer = {}", "did you mean 'peers'? (at line 2)"),
+        ('bridge =\xa0"br0"', "the file has a no-break space"),
+    ],
+)
+def test_a_slip_in_the_settings_is_named(text, ending, tmp_path):
+    (path := tmp_path / "settings.toml").write_bytes(text.encode())
+    with pytest.raises(ConfigError) as caught:
+        load_config(path)
+    assert str(caught.value).endswith(ending)
 
 
 def test_the_watchdog_starves_while_the_reconciler_is_stuck(sandbox):

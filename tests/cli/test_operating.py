@@ -181,6 +181,22 @@ def test_plan_refuses_what_apply_would_and_shows_a_prune(agent, write):
     assert "loses ingress tcp port 22 from any IPv4 address" in text
 
 
+def test_check_exits_by_validity_and_strictness(write):
+    def check(*words):
+        result = subprocess.run([*PORTWRIGHT, "check", "--json", *words], capture_output=True)
+        return result.returncode, json.loads(result.stdout)
+
+    path = write(group("web", SSH))
+    status, report = check(path, "--strict")
+    assert (status, [(f["kind"], f["line"]) for f in report["findings"]]) == (
+        1,
+        [("world-open", 1)],
+    )
+    assert check(path, "--strict", "--ignore", "world-open")[0] == 0
+    status, report = check(write(port("a", "missing")))
+    assert (status, report["valid"], report["problems"][0]["id"]) == (2, False, "a")
+
+
 def test_hits_counts_real_packets_and_lists_idle_rules(sandbox, agent):
     rules = SSH, allow("ingress", "tcp", 80, 90, id="web"), deny("ingress", "tcp", 85, id="not-85")
     rules += (allow("ingress", "udp", 53, id="idle"),)
@@ -189,11 +205,14 @@ def test_hits_counts_real_packets_and_lists_idle_rules(sandbox, agent):
     a, b = plug(sandbox, agent, "a", "b")
     sandbox.settle()
     for number, receivers in ((22, {b}), (80, {b}), (89, {b}), (85, set())):
-        assert sandbox.delivered(a, frames.tcp(A, B, number)) == receivers
+        assert sandbox.delivered(a, frames.tcp(A, B, number, 5000)) == receivers
+    assert sandbox.delivered(b, frames.tcp(B, A, 5000, 22, flags="SA", ack=1)) == {a}
     sandbox.settle()
+    agent.stop()
+    agent.start()
 
     counted = {rule["rule"]: rule["packets"] for rule in answer(agent, "hits", "g")["rules"]}
-    assert counted == {"ssh": 1, "web": 2, "not-85": 1, "idle": 0}
+    assert counted == {"ssh": 2, "web": 2, "not-85": 1, "idle": 0}
     assert [rule["rule"] for rule in answer(agent, "hits", "g", "--never")["rules"]] == ["idle"]
     assert said(agent, "hits", "unused").endswith("1 rule: 0 never hit, 1 not in the switch\n")
     assert agent.cli("hits", "missing").returncode == 2

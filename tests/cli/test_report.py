@@ -51,7 +51,8 @@ def test_a_browser_shows_the_page_whole_and_names_as_text(sandbox, agent, tmp_pa
     agent.wait_for("a", "complete")
     assert agent.cli("report", "-o", tmp_path / "report.html").returncode == 0
     (tmp_path / "inspector.html").write_text(_INSPECTOR)
-    assert (chromium := shutil.which("chromium")), "install Chromium, or run `make test-full`"
+    chromium = shutil.which("chromium")
+    assert chromium, "install Chromium, or run `make test-full`"
     flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
     flags += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"]
     flags += ["--no-sandbox"] if os.geteuid() == 0 else []

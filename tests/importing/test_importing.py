@@ -153,6 +153,7 @@ def without(name, key):
         (table(lambda row: row[:3] + row[4:]), "no 'IP Range' column"),
         (LISTING.replace('"22:22"', '"22:22:00"').encode(), "'22:22:00' is not like 80:90"),
         (LISTING[: LISTING.index('"ingress"') + 9].encode(), "input:2: this row has 6 cells"),
+        (LISTING.replace("ingress", "ingress.").encode(), "input:2: rule "),
         (without("rule.json", "remote_group_id"), "lacks remote_group_id"),
         (without("web.json", "rules"), "not a whole security group"),
         (encoded(sample("rule.json") | {"remote_ip_prefx": "10.0.0.0/8"}), "'remote_ip_prefix'?"),
@@ -200,6 +201,12 @@ def test_what_is_missing_or_unsupported_gets_a_stand_in():
     state, warnings = imported(encoded(sample("shop.json") | {"provider:network_type": "geneve"}))
     assert [network.network_type for network in state.networks.values()] == ["local"]
     assert "geneve" in warnings
+
+
+@pytest.mark.parametrize(("name", "text"), [("Köln", "Köln"), ("a\u202eb", '"a\\u202Eb"')])
+def test_a_name_is_escaped_only_if_it_must_be(name, text):
+    state, _ = imported(encoded(sample("db.json") | {"name": name}))
+    assert f"name: {text}\n" in as_yaml(state)
 
 
 def test_a_name_that_two_share_is_not_made_an_id():

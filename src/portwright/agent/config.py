@@ -18,11 +18,12 @@ from portwright.policy import DEFAULT_SERVICES, PORTED, Service, parse_prefix
 
 from . import locations
 from .errors import ConfigError
-from .toml import read_toml
+from .toml import line_of, read_toml
 
 _T = TypeVar("_T")
 _BridgeName = Annotated[str, Meta(pattern=r"^[^/\s\x00]{1,15}\Z")]
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*?)`")
+_WRONG_WORD = re.compile(r"Invalid enum value '(.*)'")
 
 
 class _Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -127,7 +128,7 @@ def load_config(path: Path | None = None, **flags: object) -> Config:
     if path is None and locations.CONFIG_FILE.exists():
         path = locations.CONFIG_FILE
     values = read_toml(path) if path else {}
-    convert(values, Config, str(path))
+    convert(values, Config, path or "the defaults")
     for name, variable in locations.VARIABLES.items():
         if os.environ.get(variable):
             values[name] = os.environ[variable]
@@ -135,17 +136,26 @@ def load_config(path: Path | None = None, **flags: object) -> Config:
     return convert(values, Config, "the command line")
 
 
-def convert(values: object, kind: type[_T], where: str) -> _T:
+def convert(values: object, kind: type[_T], where: str | Path) -> _T:
     """Checks settings against their type, or raises `ConfigError` with `where` in front."""
     try:
         return msgspec.convert(values, kind, dec_hook=_path)
     except msgspec.ValidationError as error:
         cause, _, key = str(error).partition(" - at `$.")
+        key = key.rstrip("`")
+        name = key.rpartition(".")[2].partition("[")[0]
         if unknown := _UNKNOWN.match(cause):
+            name = unknown[1]
             cause = f"unknown setting '{unknown[1]}'"
             for near in get_close_matches(unknown[1], _setting_names(kind), 1):
                 cause += f"; did you mean '{near}'?"
-        raise ConfigError(": ".join(filter(None, (where, key.rstrip("`"), cause)))) from None
+        elif (wrong := _WRONG_WORD.match(cause)) and wrong[1] != wrong[1].lower():
+            cause += "; such words are in lower case"
+        elif re.match("Expected `(int|float|bool).*got `str`", cause):
+            cause += "; write it without quotes"
+        if isinstance(where, Path) and name and (line := line_of(where, name)):
+            cause += f" (at line {line})"
+        raise ConfigError(": ".join(filter(None, (str(where), key, cause)))) from None
 
 
 def _path(kind: type, value: object) -> Path:

@@ -1,5 +1,6 @@
 """`portwright check`."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import msgspec
@@ -12,9 +13,20 @@ from .options import FilesArgument, JsonOption
 from .output import counted, print_json, print_line
 
 
+class Kind(StrEnum):
+    shadowed = "shadowed"
+    redundant = "redundant"
+    world_open = "world-open"
+    unenforceable = "unenforceable"
+
+
 def check(
     files: FilesArgument,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on any finding.")] = False,
+    ignore: Annotated[
+        list[Kind] | None,
+        typer.Option(metavar="KIND", help="Leave out findings of a kind, such as world-open."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Validate state files, and point out shadowed, redundant and world-open rules.
@@ -36,7 +48,7 @@ def check(
     directory = Directory()
     directory.apply(Change(document.objects))
     findings = []
-    for finding in lint(directory):
+    for finding in (each for each in lint(directory) if each.kind not in (ignore or ())):
         field = f"security_group_rules[{finding.index}]"
         place = document.locate(Problem("", "security_groups", finding.group, field))
         findings.append(msgspec.to_builtins(finding) | {"file": place.file, "line": place.line})

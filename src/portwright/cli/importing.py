@@ -1,6 +1,7 @@
 """`portwright import`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -46,7 +47,7 @@ def import_(
     if as_json:
         print_json(json.loads(encode_document(imported.objects)))
     else:
-        print(as_yaml(imported.objects), end="")
+        sys.stdout.buffer.write(as_yaml(imported.objects).encode())
     for warning in imported.warnings:
         print_warning(warning)
     if not any(isinstance(value, Port) for value in imported.objects):

@@ -1,6 +1,7 @@
 """Recognises each entry, gives its fields the API's names, and gathers the objects by id."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from portwright.model import (
 from portwright.model.problems import quote
 from portwright.model.rules import RULE
 from portwright.model.scalars import identifier, suggestion
+from portwright.model.shapes import Reading
 
 from .entries import Entry
 from .listings import is_listing, read_row
@@ -97,7 +99,7 @@ class Collection:
         rule = salvage_rule(fields)
         if rule.fault is None:
             return rule
-        if rule.action == "deny":
+        if rule.action == "deny" or _is_damaged(fields):
             raise entry.refuse(f"{name}: {rule.fault}")
         self.warnings.append(f"{entry.file}: {name} is left out: {rule.fault}")
         return None
@@ -135,7 +137,15 @@ class Collection:
                 fields["rules"].remove(rule)
 
 
-def in_order(rules: Any) -> tuple[Rule, ...]:
+def _is_damaged(rule: dict[str, Any]) -> bool:
+    """Whether a value is wrong by itself. An old database has only rules whose values disagree."""
+    reading = Reading(strict=False)
+    for key in rule.keys() & RULE.fields:
+        RULE.fields[key].read(rule[key], (key,), reading)
+    return bool(reading.flaws) or "direction" not in rule
+
+
+def in_order(rules: Iterable[Rule]) -> tuple[Rule, ...]:
     """Neutron's order is arbitrary. This one reads well, and makes two imports comparable."""
 
     def key(rule: Rule) -> tuple[object, ...]:

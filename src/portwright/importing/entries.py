@@ -61,7 +61,7 @@ def _entries(name: str, text: str) -> Iterator[Entry]:
         raise BadText("this is the client's table; run the command again with `-f json`", 1)
     if start.startswith("```"):
         raise BadText("this line is a Markdown fence; remove it, and the closing one", 1)
-    if start.startswith(("{", "[")):
+    if start.startswith(("{", "[", "//", "/*")):
         yield from _json_entries(name, text)
     elif (heading := _heading_line(text)) is not None:
         yield from _csv_entries(name, text, heading)

@@ -13,11 +13,14 @@ _NEVER_WRAP = 1 << 30
 
 
 def as_yaml(objects: Iterable[StateObject]) -> str:
-    """Each rule is on one line. The text is ASCII: all else is escaped."""
+    """Each rule is on one line. What a terminal would obey or hide is escaped."""
     document = msgspec.json.decode(encode_document(objects))
     for group in document.get("security_groups", ()):
         for rule in group.get("security_group_rules", ()):
             if "protocol" in rule and not (name := protocol_name(rule["protocol"])).isdecimal():
                 rule["protocol"] = name
     style: dict[str, Any] = {"default_flow_style": None, "sort_keys": False, "width": _NEVER_WRAP}
+    text = str(yaml.dump(document, Dumper=_Dumper, allow_unicode=True, **style))
+    if text.replace("\n", "").isprintable():
+        return text
     return str(yaml.dump(document, Dumper=_Dumper, **style))

@@ -5,8 +5,10 @@ msgspec reads what is well-formed. The standard library's slower parser explains
 
 import json
 import re
-from collections.abc import Iterator
-from functools import cache
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import msgspec
@@ -156,7 +158,11 @@ class Lines:
         return BadText(cause, self._line_at(start))
 
     def _line_at(self, position: int) -> int:
-        return self._text.count("\n", 0, position) + 1
+        return bisect_left(self._line_ends, position) + 1
+
+    @cached_property
+    def _line_ends(self) -> Sequence[int]:
+        return array("Q", (found.start() for found in re.finditer("\n", self._text)))
 
     def _find(self, path: Path) -> tuple[int, int]:
         start = value = self._skip(0)
