@@ -20,7 +20,6 @@ from portwright.testing import Sandbox
 from tests.support import generating
 from tests.support.evaluator import TIERS, Evaluator
 from tests.support.generating import GROUPS, LOCAL
-from tests.support.host import empty_the_cache
 from tests.support.states import ROUTER, R
 from tests.support.stepper import Stepper
 
@@ -43,7 +42,7 @@ class Switch:
 
     def passing(self, probes):
         """The probes that arrive, each as the first packet of its connection."""
-        empty_the_cache(self.box)
+        self.box.settle()
         self.box.appctl("dpctl/flush-conntrack")
         found = self.box.delivered_each((self.wires[s], frame) for s, _, _, frame in probes)
         return {p for p, wires in zip(probes, found, strict=True) if self.wires[p[1]] in wires}

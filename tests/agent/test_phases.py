@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from portwright.testing import frames, wait_until
-from tests.support.host import Host, empty_the_cache
+from tests.support.host import Host
 from tests.support.states import (
     A6,
     R6,
@@ -52,7 +52,7 @@ def submit(host, *objects):
 def plug(host, id_, phase):
     host.wires[id_].plug()
     status = host.agent.wait_for(id_, phase)
-    empty_the_cache(host.box)
+    host.box.settle()
     return status
 
 
@@ -111,7 +111,7 @@ def test_a_denied_packet_never_passes_and_a_provider_rule_never_pauses(sandbox):
         inward.wait(10)
         submit(host, group("g", *rules), group("ops", *blocks, tier="block"), port("a", "g", "ops"))
         wait_until(lambda: (host.agent.port("a") or {}).get("up"), "the port to be up")
-        empty_the_cache(sandbox)
+        sandbox.settle()
         with stream(outside, inside, R, A, 162) as allowed:
             timeline = host.agent.wait_for("a", "complete")["timeline"]
             allowed.wait(10)
@@ -232,7 +232,7 @@ def test_a_live_port_stays_complete_and_tightening_skips_the_queue(slow_host):
     submit(host, group("big", *BALLAST), port("b", "big"))
     plug(host, "b", "provider")
     host.agent.apply(state(group("g", web)))
-    empty_the_cache(host.box)
+    host.box.settle()
     assert [enters(host, number) for number in (22, 80)] == [False, True]
     assert host.agent.port("b")["phase"] == "provider"
 

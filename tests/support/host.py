@@ -6,12 +6,6 @@ from portwright.testing import wait_until
 from tests.support.states import NUMBERS, router, state
 
 
-def empty_the_cache(box):
-    """A purge passes over a cached flow that a revalidator thread holds at that moment."""
-    box.settle()
-    box.appctl("dpctl/del-flows")
-
-
 class Host:
     """By default its wires are `a` to `d` and `router`, all plugged."""
 
@@ -38,7 +32,7 @@ class Host:
         """Waits until the switch has the whole state, for every plugged port."""
         wait_until(self._knows_every_device, "the agent to see the devices")
         self.agent.wait()
-        empty_the_cache(self.box)
+        self.box.settle()
 
     def _knows_every_device(self):
         status = self.agent.status()

@@ -117,6 +117,7 @@ class Sandbox:
         The datapath's cache follows a change only a moment later. This empties it.
         """
         self.appctl("revalidator/purge")
+        self.appctl("dpctl/del-flows")  # A purge passes over what a revalidator holds just then.
 
     def kill_vswitchd(self) -> None:
         """Kill `ovs-vswitchd`, and leave it down until `restart_vswitchd`."""
