@@ -57,6 +57,7 @@ CASES = [
 ]
 READ_ONLY = {f.ETH_TYPE, f.IP_PROTO, f.IP_FRAG, f.TCP_FLAGS}
 READ_ONLY |= {f.CT_STATE, f.CT_ZONE, f.CT_MARK, f.CT_NW_PROTO, f.CT_TP_DST}
+READ_ONLY |= {f.CT_NW_DST, f.CT_IPV6_DST}
 
 
 def test_every_action_has_a_case():

@@ -41,7 +41,8 @@ CONTEXTS = {
     (*ICMPV6, f.ICMPV6_TYPE.eq(135)): (f.ND_TARGET, f.ND_SLL),
     (*ICMPV6, f.ICMPV6_TYPE.eq(136)): (f.ND_TARGET, f.ND_TLL),
     (ARP,): (f.ARP_OP, f.ARP_SPA, f.ARP_TPA, f.ARP_SHA, f.ARP_THA),
-    (IPV4, VALID): (f.CT_NW_PROTO,),
+    (IPV4, VALID): (f.CT_NW_PROTO, f.CT_NW_DST),
+    (IPV6, VALID): (f.CT_IPV6_DST,),
     (IPV4, VALID, f.CT_NW_PROTO.eq(6)): (f.CT_TP_DST,),
 }
 CASES = [(context, field) for context, fields in CONTEXTS.items() for field in fields]

@@ -61,6 +61,7 @@ _ENDS = {
     4: (fields.IPV4_SRC, fields.IPV4_DST),
     6: (fields.IPV6_SRC, fields.IPV6_DST),
 }
+_CONNECTION_TARGETS = {4: fields.CT_NW_DST, 6: fields.CT_IPV6_DST}
 
 
 class _Firewall(Function):
@@ -132,10 +133,11 @@ class _Firewall(Function):
         answered = Call(self.other.judge_reply), Goto(self.replies)
         yield flow([reply, _marked(self.other.direction)], *answered, priority=300)
         yield flow([forward, related, _marked(self.direction)], *by_connection, priority=200)
-        # The kernel calls an ICMP error about a reply related and nothing else, and OVS then will
-        # not look up its connection. A server's path MTU depends on these, so the mark must do.
-        only_related = ct_state(fields.CT_REL, fields.CT_NEW | fields.CT_EST)
-        yield flow([forward, only_related, _marked(self.direction)], DONE, priority=250)
+        # On its way up from the kernel, an ICMP error about a reply loses its connection's
+        # addresses and ports. A server's path MTU depends on these errors, so the mark must do.
+        for version, target in _CONNECTION_TARGETS.items():
+            blank = FAMILIES[version], target.eq(0)
+            yield flow([forward, related, _marked(self.direction), *blank], DONE, priority=250)
         for family in FAMILIES.values():
             yield flow([forward, family, LATER_FRAGMENT], *by_connection, priority=200)
             if self.settings.strict_tcp:

@@ -66,6 +66,8 @@ _NEEDS = {
         ((f.ND_SLL,), (_IPV6, _ICMPV6, _SOLICIT, _CODE_0)),
         ((f.ND_TLL,), (_IPV6, _ICMPV6, _ADVERT, _CODE_0)),
         ((f.ARP_OP, f.ARP_SPA, f.ARP_TPA, f.ARP_SHA, f.ARP_THA), (_ARP,)),
+        ((f.CT_NW_DST,), (_IPV4, _TRACKED)),
+        ((f.CT_IPV6_DST,), (_IPV6, _TRACKED)),
         ((f.CT_NW_PROTO,), (_TRACKED, _CT_PROTO_NOT_0)),
         ((f.CT_TP_DST,), (_TRACKED, _CT_PROTO)),
     )
