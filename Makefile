@@ -26,7 +26,7 @@ test-openstack: openstack
 	@scripts/system-packages guests
 	@scripts/unpack kernel
 	@PYTHON="$(PYTHON)" scripts/nova-venv
-	$(BIN)/pytest tests/neutron/in_lab $(ARGS)
+	$(BIN)/pytest -m openstack tests/neutron/in_lab tests/importing $(ARGS)
 
 demo-openstack: openstack
 	@$(BIN)/python -m lab

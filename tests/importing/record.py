@@ -1,6 +1,6 @@
 """Records the importer's inputs from a real Neutron, with the real `openstack` client.
 
-As root, after `make test-full` has installed the lab: python -m tests.importing.record [FOLDER]
+As root, after `make openstack` has installed the lab: python -m tests.importing.record [FOLDER]
 """
 
 import json
@@ -39,6 +39,12 @@ def build(cloud):
         icmp(128, 0, protocol="ipv6-icmp", ethertype="IPv6"),
         name="web",
     )
+    gold = api.create("qos/policies", {"name": "gold"})
+    for kind, fields in (
+        ("dscp_marking", {"dscp_mark": 26}),
+        ("minimum_bandwidth", {"min_kbps": 9}),
+    ):
+        api.request("POST", f"qos/policies/{gold['id']}/{kind}_rules", {f"{kind}_rule": fields})
     db = cloud.group(name="db")
     rule = cloud.rule(db, tcp(5432, remote_group_id=web["id"]))
     for name, group, host, number in (("web-1", web, "node-1", 11), ("db-1", db, "node-2", 21)):
@@ -70,6 +76,7 @@ def record(folder):
             "db-1.yaml": "port show db-1",
             "port-list.csv": "port list --long",
             "shop.json": "network show shop",
+            "gold.json": "network qos policy show gold",
             "offices.json": "address group show offices",
         }
         words = {name: command.split() for name, command in commands.items()}

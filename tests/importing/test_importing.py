@@ -77,6 +77,7 @@ def test_the_client_gives_what_the_api_does_or_something_narrower_with_a_warning
 
 
 @pytest.mark.slow
+@pytest.mark.openstack
 @pytest.mark.timeout(1200)
 def test_the_installed_client_still_prints_what_is_expected(tmp_path):
     from tests.importing.record import record
@@ -152,8 +153,8 @@ def without(name, key):
         (table(lambda row: row[:6] + row[7:]), "no 'Remote Security Group' column"),
         (table(lambda row: row[:3] + row[4:]), "no 'IP Range' column"),
         (LISTING.replace('"22:22"', '"22:22:00"').encode(), "'22:22:00' is not like 80:90"),
-        (LISTING[: LISTING.index('"ingress"') + 9].encode(), "input:2: this row has 6 cells"),
-        (LISTING.replace("ingress", "ingress.").encode(), "input:2: rule "),
+        (LISTING[: LISTING.index('gress"') + 6].encode(), "input:2: this row has 6 cells"),
+        (LISTING.replace("gress", "gress.").encode(), "input:2: rule "),
         (without("rule.json", "remote_group_id"), "lacks remote_group_id"),
         (without("web.json", "rules"), "not a whole security group"),
         (encoded(sample("rule.json") | {"remote_ip_prefx": "10.0.0.0/8"}), "'remote_ip_prefix'?"),
@@ -201,6 +202,9 @@ def test_what_is_missing_or_unsupported_gets_a_stand_in():
     state, warnings = imported(encoded(sample("shop.json") | {"provider:network_type": "geneve"}))
     assert [network.network_type for network in state.networks.values()] == ["local"]
     assert "geneve" in warnings
+    state, warnings = imported("gold.json", names=True)
+    assert [rule.dscp_mark for rule in state.qos_policies["gold"].rules] == [26]
+    assert "without its minimum_bandwidth rule" in warnings
 
 
 @pytest.mark.parametrize(("name", "text"), [("Köln", "Köln"), ("a\u202eb", '"a\\u202Eb"')])

@@ -1,57 +1,17 @@
-created_at: '2026-12-25T05:18:16Z'
+created_at: '2026-12-25T05:46:04Z'
 description: ''
-id: 79aafe26-dea5-4fc0-a045-e3191567b905
+id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
 is_shared: false
 name: web
 project_id: fake_project_id
 revision_number: 13
 rules:
 - belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:16Z'
-  description: null
-  direction: egress
-  ethertype: IPv6
-  id: 764c3a92-6493-4298-bc34-bff6053aebce
-  normalized_cidr: null
-  port_range_max: null
-  port_range_min: null
-  project_id: fake_project_id
-  protocol: null
-  remote_address_group_id: null
-  remote_group_id: null
-  remote_ip_prefix: null
-  revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
-  standard_attr_id: 16
-  tags: []
-  tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:16Z'
-- belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:17Z'
+  created_at: '2026-12-25T05:46:06Z'
   description: ''
   direction: ingress
   ethertype: IPv4
-  id: f80e0394-2c38-417a-a40e-481b4d6bcb22
-  normalized_cidr: null
-  port_range_max: null
-  port_range_min: 0
-  project_id: fake_project_id
-  protocol: icmp
-  remote_address_group_id: null
-  remote_group_id: null
-  remote_ip_prefix: null
-  revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
-  standard_attr_id: 23
-  tags: []
-  tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:17Z'
-- belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:18Z'
-  description: ''
-  direction: ingress
-  ethertype: IPv4
-  id: 1d10f441-9ab6-4ef0-af41-d52f8faa2856
+  id: 0ee8aa46-9ade-4f9c-aabb-f70f5ae557e5
   normalized_cidr: null
   port_range_max: 4
   port_range_min: 3
@@ -61,57 +21,17 @@ rules:
   remote_group_id: null
   remote_ip_prefix: null
   revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
   standard_attr_id: 25
   tags: []
   tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:18Z'
+  updated_at: '2026-12-25T05:46:06Z'
 - belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:17Z'
+  created_at: '2026-12-25T05:46:04Z'
   description: ''
   direction: ingress
   ethertype: IPv4
-  id: 8532b93e-70fa-4ef0-a55a-c7b79a16aec6
-  normalized_cidr: null
-  port_range_max: 1
-  port_range_min: 0
-  project_id: fake_project_id
-  protocol: icmp
-  remote_address_group_id: null
-  remote_group_id: null
-  remote_ip_prefix: null
-  revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
-  standard_attr_id: 24
-  tags: []
-  tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:17Z'
-- belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:17Z'
-  description: ''
-  direction: ingress
-  ethertype: IPv4
-  id: 024a3d85-eec9-486a-ba32-cf96ced6d39f
-  normalized_cidr: 10.1.0.0/16
-  port_range_max: null
-  port_range_min: null
-  project_id: fake_project_id
-  protocol: icmp
-  remote_address_group_id: null
-  remote_group_id: null
-  remote_ip_prefix: 10.1.0.0/16
-  revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
-  standard_attr_id: 22
-  tags: []
-  tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:17Z'
-- belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:17Z'
-  description: ''
-  direction: ingress
-  ethertype: IPv6
-  id: 59eba012-abca-4ceb-a2da-9578788247bd
+  id: 404117cc-8c9e-4525-967c-18c7956b2871
   normalized_cidr: null
   port_range_max: 443
   port_range_min: 443
@@ -121,117 +41,17 @@ rules:
   remote_group_id: null
   remote_ip_prefix: null
   revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
-  standard_attr_id: 18
-  tags: []
-  tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:17Z'
-- belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:16Z'
-  description: null
-  direction: egress
-  ethertype: IPv4
-  id: 85737e9e-f394-4b0a-b54c-8cc469ce16ff
-  normalized_cidr: null
-  port_range_max: null
-  port_range_min: null
-  project_id: fake_project_id
-  protocol: null
-  remote_address_group_id: null
-  remote_group_id: null
-  remote_ip_prefix: null
-  revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
-  standard_attr_id: 15
-  tags: []
-  tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:16Z'
-- belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:17Z'
-  description: ''
-  direction: ingress
-  ethertype: IPv4
-  id: 0f4cd882-1784-49bd-8764-3b026ee0c84c
-  normalized_cidr: 10.1.0.0/16
-  port_range_max: null
-  port_range_min: null
-  project_id: fake_project_id
-  protocol: '112'
-  remote_address_group_id: null
-  remote_group_id: null
-  remote_ip_prefix: 10.1.0.0/16
-  revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
-  standard_attr_id: 21
-  tags: []
-  tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:17Z'
-- belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:18Z'
-  description: ''
-  direction: ingress
-  ethertype: IPv6
-  id: 72e1af59-168b-4952-92b9-d3fd84ee7596
-  normalized_cidr: null
-  port_range_max: 0
-  port_range_min: 128
-  project_id: fake_project_id
-  protocol: ipv6-icmp
-  remote_address_group_id: null
-  remote_group_id: null
-  remote_ip_prefix: null
-  revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
-  standard_attr_id: 28
-  tags: []
-  tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:18Z'
-- belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:18Z'
-  description: ''
-  direction: ingress
-  ethertype: IPv4
-  id: ee36a3e2-b60c-41d8-b4e8-410d390e59f9
-  normalized_cidr: null
-  port_range_max: null
-  port_range_min: 11
-  project_id: fake_project_id
-  protocol: icmp
-  remote_address_group_id: null
-  remote_group_id: null
-  remote_ip_prefix: null
-  revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
-  standard_attr_id: 27
-  tags: []
-  tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:18Z'
-- belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:16Z'
-  description: ''
-  direction: ingress
-  ethertype: IPv4
-  id: 0f5426ca-c2c4-44e7-ae6f-603b2f349ca1
-  normalized_cidr: null
-  port_range_max: 443
-  port_range_min: 443
-  project_id: fake_project_id
-  protocol: tcp
-  remote_address_group_id: null
-  remote_group_id: null
-  remote_ip_prefix: null
-  revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
   standard_attr_id: 17
   tags: []
   tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:16Z'
+  updated_at: '2026-12-25T05:46:04Z'
 - belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:18Z'
+  created_at: '2026-12-25T05:46:06Z'
   description: ''
   direction: ingress
   ethertype: IPv4
-  id: 7576df29-e0e8-4e84-9106-a651ff7ba8b3
+  id: 91108ff2-14d4-4010-a4fb-d2c4713147e1
   normalized_cidr: null
   port_range_max: 0
   port_range_min: 8
@@ -241,37 +61,177 @@ rules:
   remote_group_id: null
   remote_ip_prefix: null
   revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
   standard_attr_id: 26
   tags: []
   tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:18Z'
+  updated_at: '2026-12-25T05:46:06Z'
 - belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:17Z'
+  created_at: '2026-12-25T05:46:05Z'
+  description: ''
+  direction: ingress
+  ethertype: IPv6
+  id: 18a59c4f-cea8-4e17-a942-2f348efbee44
+  normalized_cidr: null
+  port_range_max: 443
+  port_range_min: 443
+  project_id: fake_project_id
+  protocol: tcp
+  remote_address_group_id: null
+  remote_group_id: null
+  remote_ip_prefix: null
+  revision_number: 0
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
+  standard_attr_id: 18
+  tags: []
+  tenant_id: fake_project_id
+  updated_at: '2026-12-25T05:46:05Z'
+- belongs_to_default_sg: null
+  created_at: '2026-12-25T05:46:06Z'
   description: ''
   direction: ingress
   ethertype: IPv4
-  id: f5100766-9a6b-4d04-a141-20b987b6af1a
+  id: 6aa0a276-69dc-43ce-a13b-d4aef05b2a2b
+  normalized_cidr: null
+  port_range_max: 1
+  port_range_min: 0
+  project_id: fake_project_id
+  protocol: icmp
+  remote_address_group_id: null
+  remote_group_id: null
+  remote_ip_prefix: null
+  revision_number: 0
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
+  standard_attr_id: 24
+  tags: []
+  tenant_id: fake_project_id
+  updated_at: '2026-12-25T05:46:06Z'
+- belongs_to_default_sg: null
+  created_at: '2026-12-25T05:46:04Z'
+  description: null
+  direction: egress
+  ethertype: IPv6
+  id: a43aeaf8-c125-4ea3-931e-4e50e3ddcd15
+  normalized_cidr: null
+  port_range_max: null
+  port_range_min: null
+  project_id: fake_project_id
+  protocol: null
+  remote_address_group_id: null
+  remote_group_id: null
+  remote_ip_prefix: null
+  revision_number: 0
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
+  standard_attr_id: 16
+  tags: []
+  tenant_id: fake_project_id
+  updated_at: '2026-12-25T05:46:04Z'
+- belongs_to_default_sg: null
+  created_at: '2026-12-25T05:46:05Z'
+  description: ''
+  direction: ingress
+  ethertype: IPv4
+  id: 1d0dea2d-ef0e-42ca-95f4-dfb0978fb16a
   normalized_cidr: null
   port_range_max: 22
   port_range_min: 22
   project_id: fake_project_id
   protocol: tcp
-  remote_address_group_id: ca997109-f5ef-40cd-9b8c-1d4bb682f6eb
+  remote_address_group_id: 5fc2c637-1b57-487f-af04-b1812e9f2027
   remote_group_id: null
   remote_ip_prefix: null
   revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
   standard_attr_id: 19
   tags: []
   tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:17Z'
+  updated_at: '2026-12-25T05:46:05Z'
 - belongs_to_default_sg: null
-  created_at: '2026-12-25T05:18:17Z'
+  created_at: '2026-12-25T05:46:05Z'
   description: ''
   direction: ingress
   ethertype: IPv4
-  id: 11770189-df95-44ec-b9c1-10380d96af55
+  id: 70c4e3b0-0b27-4668-a00c-dc532494199a
+  normalized_cidr: 10.1.0.0/16
+  port_range_max: null
+  port_range_min: null
+  project_id: fake_project_id
+  protocol: icmp
+  remote_address_group_id: null
+  remote_group_id: null
+  remote_ip_prefix: 10.1.0.0/16
+  revision_number: 0
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
+  standard_attr_id: 22
+  tags: []
+  tenant_id: fake_project_id
+  updated_at: '2026-12-25T05:46:05Z'
+- belongs_to_default_sg: null
+  created_at: '2026-12-25T05:46:06Z'
+  description: ''
+  direction: ingress
+  ethertype: IPv6
+  id: b42f38f8-34ae-4569-9b75-5612b8de8bb4
+  normalized_cidr: null
+  port_range_max: 0
+  port_range_min: 128
+  project_id: fake_project_id
+  protocol: ipv6-icmp
+  remote_address_group_id: null
+  remote_group_id: null
+  remote_ip_prefix: null
+  revision_number: 0
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
+  standard_attr_id: 28
+  tags: []
+  tenant_id: fake_project_id
+  updated_at: '2026-12-25T05:46:06Z'
+- belongs_to_default_sg: null
+  created_at: '2026-12-25T05:46:04Z'
+  description: null
+  direction: egress
+  ethertype: IPv4
+  id: 1ef733e2-a4d9-4490-b7d8-7055a2ebf18c
+  normalized_cidr: null
+  port_range_max: null
+  port_range_min: null
+  project_id: fake_project_id
+  protocol: null
+  remote_address_group_id: null
+  remote_group_id: null
+  remote_ip_prefix: null
+  revision_number: 0
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
+  standard_attr_id: 15
+  tags: []
+  tenant_id: fake_project_id
+  updated_at: '2026-12-25T05:46:04Z'
+- belongs_to_default_sg: null
+  created_at: '2026-12-25T05:46:05Z'
+  description: ''
+  direction: ingress
+  ethertype: IPv4
+  id: 729e6ddc-8f95-485a-8b8d-30295ef27b10
+  normalized_cidr: null
+  port_range_max: null
+  port_range_min: 0
+  project_id: fake_project_id
+  protocol: icmp
+  remote_address_group_id: null
+  remote_group_id: null
+  remote_ip_prefix: null
+  revision_number: 0
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
+  standard_attr_id: 23
+  tags: []
+  tenant_id: fake_project_id
+  updated_at: '2026-12-25T05:46:05Z'
+- belongs_to_default_sg: null
+  created_at: '2026-12-25T05:46:05Z'
+  description: ''
+  direction: ingress
+  ethertype: IPv4
+  id: 07f7d734-6085-4160-8255-86355362b748
   normalized_cidr: 192.0.2.0/24
   port_range_max: 8080
   port_range_min: 8000
@@ -281,11 +241,51 @@ rules:
   remote_group_id: null
   remote_ip_prefix: 192.0.2.77/24
   revision_number: 0
-  security_group_id: 79aafe26-dea5-4fc0-a045-e3191567b905
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
   standard_attr_id: 20
   tags: []
   tenant_id: fake_project_id
-  updated_at: '2026-12-25T05:18:17Z'
+  updated_at: '2026-12-25T05:46:05Z'
+- belongs_to_default_sg: null
+  created_at: '2026-12-25T05:46:05Z'
+  description: ''
+  direction: ingress
+  ethertype: IPv4
+  id: 31d09e47-5f16-4f15-a147-0fd29ea1df73
+  normalized_cidr: 10.1.0.0/16
+  port_range_max: null
+  port_range_min: null
+  project_id: fake_project_id
+  protocol: '112'
+  remote_address_group_id: null
+  remote_group_id: null
+  remote_ip_prefix: 10.1.0.0/16
+  revision_number: 0
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
+  standard_attr_id: 21
+  tags: []
+  tenant_id: fake_project_id
+  updated_at: '2026-12-25T05:46:05Z'
+- belongs_to_default_sg: null
+  created_at: '2026-12-25T05:46:06Z'
+  description: ''
+  direction: ingress
+  ethertype: IPv4
+  id: 820d62c0-42a2-4955-904e-e100c86be25c
+  normalized_cidr: null
+  port_range_max: null
+  port_range_min: 11
+  project_id: fake_project_id
+  protocol: icmp
+  remote_address_group_id: null
+  remote_group_id: null
+  remote_ip_prefix: null
+  revision_number: 0
+  security_group_id: 41000b28-8f37-4549-ad5d-31f7e232b2f2
+  standard_attr_id: 27
+  tags: []
+  tenant_id: fake_project_id
+  updated_at: '2026-12-25T05:46:06Z'
 stateful: true
 tags: []
-updated_at: '2026-12-25T05:18:18Z'
+updated_at: '2026-12-25T05:46:06Z'
