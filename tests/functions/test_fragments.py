@@ -29,7 +29,14 @@ _identifications = count(1)
 
 def arrives(host, sender, frame, size=1280, order=1):
     pieces = frames.fragments(frame, size, next(_identifications))[::order]
-    return set(pieces) <= set(host.exchange_bytes(sender, pieces))
+    received = host.exchange_bytes(sender, pieces)
+    # The kernel's conntrack joins IPv6 fragments, and cuts them anew under another identification.
+    return set(pieces) <= set(received) or (bool(received) and joined(received) == frame[54:])
+
+
+def joined(received):
+    pieces = {frame[56:58]: frame[62:] for frame in received if frame[20] == 44}
+    return b"".join(piece for _, piece in sorted(pieces.items()))
 
 
 def rules(*listed, **fields):
@@ -103,4 +110,5 @@ def test_extension_headers_cannot_push_a_router_advertisement_out_of_sight(host,
 
     assert not arrives(host, "a", behind_options(134), size=8)
     assert not host.passes("a", behind_options(134))
+    host.box.settle()  # The kernel's cache takes a cut header for the later fragment that follows.
     assert arrives(host, "a", behind_options(128), size=options + 8)
