@@ -78,7 +78,11 @@ class _Covers:
         return None
 
     def _wider_keys(self, clause: Clause) -> Iterator[object]:
-        version, address, own_length = clause.prefix
+        version, address, own_length = (
+            clause.prefix.version,
+            clause.prefix.address,
+            clause.prefix.length,
+        )
         for length in sorted(n for n in self._lengths if n <= own_length):
             size = ADDRESSES[version] >> length
             yield clause.rule_set.direction, Prefix(version, address // size * size, length), None

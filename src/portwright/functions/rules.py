@@ -23,7 +23,6 @@ from portwright.pipeline import (
     Label,
     Lookup,
     Member,
-    Prefix,
     Register,
     Set,
     Slot,
@@ -35,7 +34,7 @@ from portwright.pipeline import (
     to_ports,
     to_prefix,
 )
-from portwright.policy import RuleSet
+from portwright.policy import PORTED, RuleSet
 
 from .headers import LATER_FRAGMENT, NOT_LATER_FRAGMENT, TRACKED
 
@@ -72,6 +71,8 @@ class _Rules(Function):
     def __init__(self, settings: object = None) -> None:
         super().__init__()
         self._undecided = self.verdict.eq(UNDECIDED)
+        self._from_member = self.is_member.eq(1)
+        self._remote_is = from_prefix if self.direction == INGRESS else to_prefix
         self._decide = {action: Set(self.verdict, value) for action, value in _VERDICTS.items()}
 
     def serves(self, port: BoundPort) -> bool:
@@ -154,20 +155,17 @@ class _Rules(Function):
         yield from (Set(self.rule_set, rule_set), Call(self.rules, view))
 
     def _rule(self, rule_set: RuleSet, match: list[Term]) -> Flow:
-        asked = self.rule_set.eq(rule_set), self.is_member.eq(1), self._undecided
+        asked = [self.rule_set.eq(rule_set), self._from_member, self._undecided, *match]
         # One priority for each action: flows that all act alike need no check for overlaps.
-        priority = 100 + _VERDICTS[rule_set.action]
-        return self.rules.flow([*asked, *match], self._decide[rule_set.action], priority=priority)
-
-    def _remote_is(self, prefix: Prefix) -> list[Term]:
-        return from_prefix(prefix) if self.direction == INGRESS else to_prefix(prefix)
+        action = rule_set.action
+        return Flow(self.rules, 100 + _VERDICTS[action], asked, (self._decide[action],))
 
     def _matches(self, clause: Clause) -> list[list[Term]]:
         match = self._remote_is(clause.prefix)
         protocol, low, high = clause.protocol, clause.low, clause.high
         if protocol is None:
             return [match]
-        if low is not None and high is not None and not clause.is_icmp:
+        if low is not None and high is not None and protocol in PORTED:
             return [match + ports for ports in to_ports(protocol, low, high)]
         match.append(fields.IP_PROTO.eq(protocol))
         for field, value in zip(_ICMP_FIELDS[clause.version], (low, high), strict=True):

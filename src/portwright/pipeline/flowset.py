@@ -20,15 +20,13 @@ class FlowSet:
     def __init__(self) -> None:
         self._levels: dict[bytes, _Level] = {}
         self._repeats: Counter[bytes] = Counter()
+        # For each key touched since the last confirmation: what the switch has, and what it needs.
         self._sent: dict[bytes, bytes | None] = {}
+        self._wanted: dict[bytes, bytes | None] = {}
 
     def __iter__(self) -> Iterator[tuple[bytes, bytes]]:
         for level in self._levels.values():
             yield from level.flows.items()
-
-    def get(self, key: bytes) -> bytes | None:
-        level = self._levels.get(key[:_LEVEL])
-        return level.flows.get(key) if level else None
 
     def in_table(self, table: int) -> dict[bytes, bytes]:
         levels = (level for start, level in self._levels.items() if start[0] == table)
@@ -51,6 +49,7 @@ class FlowSet:
             level.admit(key, instructions)
         level.flows[key] = instructions
         self._sent.setdefault(key, None)
+        self._wanted[key] = instructions
 
     def remove(self, key: bytes) -> None:
         if key in self._repeats:
@@ -61,6 +60,7 @@ class FlowSet:
         level = self._levels[key[:_LEVEL]]
         instructions = level.flows.pop(key)
         self._sent.setdefault(key, instructions)
+        self._wanted[key] = None
         if not level.flows:
             del self._levels[key[:_LEVEL]]
         elif level.index is not None:
@@ -68,10 +68,10 @@ class FlowSet:
 
     def changes(self) -> dict[bytes, bytes | None]:
         """New instructions by key, with `None` for a flow to delete."""
-        return {key: now for key, sent in self._sent.items() if (now := self.get(key)) != sent}
+        return {key: now for key, now in self._wanted.items() if now != self._sent[key]}
 
     def confirm(self) -> None:
-        self._sent = {}
+        self._sent, self._wanted = {}, {}
 
 
 class _Level:

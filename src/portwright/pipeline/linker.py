@@ -44,6 +44,7 @@ from .stages import DISCARD, Deflector, Stage
 # A port's number is its conntrack zone. Neutron's own drivers count theirs up from 1 and 4097.
 _PORT_NUMBERS = range(0x8000, 0x10000)
 _CACHE_SIZE = 4096
+_LONGEST_INSTRUCTIONS = 64_000  # of 65,535 bytes, which leaves room for any match
 _CLAIMS = attrgetter("claims")  # A holding that has none may have lost its number.
 
 
@@ -92,6 +93,8 @@ class Linker:
             held = len(claims)
             linked = _Translation(self, function, table, owner, claims).actions(flow.actions)
             instructions = openflow.encode_instructions(linked)
+            if len(instructions) > _LONGEST_INSTRUCTIONS:
+                raise FlowError(f"its {len(linked)} actions do not fit in an OpenFlow message")
             if len(claims) == held and not any(isinstance(a, Learn) for a in flow.actions):
                 if len(self._instructions) >= _CACHE_SIZE:
                     self._instructions.clear()

@@ -54,7 +54,7 @@ class Clause(Struct, frozen=True, gc=False):
     @property
     def size(self) -> int:
         """How many masked matches the clause takes."""
-        if self.low is None or self.high is None or self.low == self.high or self.is_icmp:
+        if self.low == self.high or self.low is None or self.high is None or self.is_icmp:
             return 1
         return len(port_masks(self.low, self.high))
 

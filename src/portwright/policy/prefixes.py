@@ -1,12 +1,13 @@
 """IP prefixes as integers. `ipaddress` takes ten times as long, once for every rule."""
 
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
-from typing import NamedTuple
+
+from msgspec import Struct
 
 WIDTH = {4: 32, 6: 128}
 
 
-class Prefix(NamedTuple):
+class Prefix(Struct, frozen=True, order=True, gc=False):
     version: int
     address: int
     length: int
