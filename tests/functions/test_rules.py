@@ -195,7 +195,12 @@ def test_an_imposed_group_spares_other_ports_and_makes_no_members(host):
     ],
 )
 def test_a_rule_that_cannot_be_enforced_fails_closed_alone(host, rule, protocol, cause):
-    packet = frames.ip(R, A, protocol, (5000).to_bytes(2) * 8)
+    def to(number):
+        """The kernel's conntrack checks the headers of those that it knows."""
+        build = {136: frames.udplite, 33: frames.dccp}.get(protocol)
+        return build(R, A, number) if build else frames.ip(R, A, protocol, number.to_bytes(2) * 8)
+
+    packet = to(5000)
     ports = port("a", "g"), port("b", "open"), open_group()
     host.load(*ports, group("g", rule | {"id": "odd"}, SSH), salvage=True)
     assert not host.passes(ROUTER, packet)
@@ -205,7 +210,7 @@ def test_a_rule_that_cannot_be_enforced_fails_closed_alone(host, rule, protocol,
     assert warnings(host, "b") == ""
 
     host.change(group("g", rule | {"action": "deny"}, allow("ingress")), salvage=True)
-    assert not host.passes(ROUTER, frames.ip(R, A, protocol, b"other ports"))
+    assert not host.passes(ROUTER, to(6000))
     assert reached(host, ROUTER, 22) == [22]
 
     host.change(group("g", allow("ingress", protocol)))
@@ -214,7 +219,7 @@ def test_a_rule_that_cannot_be_enforced_fails_closed_alone(host, rule, protocol,
 
 
 def test_a_rule_on_an_ipv6_extension_header_fails_closed(host):
-    authenticated = frames.ip(R6, A6, 51, bytes([47, 1]) + bytes(10) + b"payload!")
+    authenticated = frames.ip(R6, A6, 51, bytes([253, 1]) + bytes(10) + b"payload!")
     everything = allow("ingress", ethertype="IPv6")
     host.load(port("a", "g"), group("g", everything))
     assert host.passes(ROUTER, authenticated)

@@ -173,6 +173,17 @@ def udp(
     return ip(source, target, _UDP, datagram)
 
 
+def udplite(source: Endpoint, target: Endpoint, port: int) -> bytes:
+    header = struct.pack("!HHHH", _SOURCE_PORT, port, 0, 0)
+    return ip(source, target, 136, _summed(header, 6, _pseudo(source, target, 136, header)))
+
+
+def dccp(source: Endpoint, target: Endpoint, port: int) -> bytes:
+    """The request that opens a connection."""
+    header = struct.pack("!HHBxHB3xII", _SOURCE_PORT, port, 5, 0, 1, 1, 0)
+    return ip(source, target, 33, _summed(header, 6, _pseudo(source, target, 33, header)))
+
+
 def sctp(source: Endpoint, target: Endpoint, port: int, source_port: int = _SOURCE_PORT) -> bytes:
     """The INIT that opens an association."""
     header = struct.pack("!HHI", source_port, port, 0)
