@@ -80,6 +80,10 @@ def add_underlay(box, own=HERE, peers=(PEER, OTHER_PEER)):
     else:
         box.run("ip", "address", "add", f"{own.ip}/24", "dev", "br-phy")
         box.run("ip", "link", "set", "br-phy", "up")
+    if box.datapath == "system":
+        for peer in peers:
+            box.run("ip", "neighbour", "replace", peer.ip, "lladdr", peer.mac, "dev", "br-phy")
+        return wire
 
     def routed():
         try:
@@ -146,6 +150,22 @@ def test_unicast_to_a_remote_peer_is_not_flooded_to_local_ports(sandbox, secured
     assert sandbox.delivered(wire, frames.vlan(frames.arp(FAR, A, reply=True), 100)) == {a}
     sandbox.settle()
     assert sandbox.delivered(a, frames.tcp(A, FAR, 22, 40001)) == {wire}
+
+
+@pytest.mark.parametrize("owner", ["ha_router_replicated_interface", "router_gateway"])
+def test_a_standby_router_does_not_take_the_frames_of_the_active_one(sandbox, owner):
+    wire = add_physical(sandbox)
+    ports = [port("a", A, groups=["out"]), port("router", B, device_owner=f"network:{owner}")]
+    _, (a, router) = start(sandbox, MAPPED, [network("net", "vlan", 100)], ports)
+    announcement = frames.arp(B, B)
+
+    assert a in sandbox.delivered(wire, frames.vlan(announcement, 100))
+    sandbox.settle()
+    assert sandbox.delivered(a, frames.tcp(A, B, 22)) == {wire}
+
+    assert sandbox.delivered(router, announcement) == {a, wire}
+    sandbox.settle()
+    assert sandbox.delivered(a, frames.tcp(A, B, 22, 40001)) == {router}
 
 
 def test_the_announcement_after_a_migration_reaches_the_wire(sandbox):
