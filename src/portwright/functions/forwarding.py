@@ -30,6 +30,9 @@ from portwright.pipeline import (
 # Past these, frames to a further MAC are flooded.
 _MACS_PER_PORT = 1024
 _MACS_PER_NETWORK = 16_384
+# A highly available router has these ports on several hosts, and only its traffic tells which one
+# is active. Nothing tells its gateway port from a plain router's.
+_REPLICATED_OWNERS = ("network:ha_router_replicated_interface", "network:router_gateway")
 
 
 class Forwarding(Function):
@@ -58,11 +61,14 @@ class Forwarding(Function):
         yield self.known.flow(addressed, Set(DESTINATION, remote.uplink), DONE, priority=90)
 
     def port_flows(self, port: BoundPort) -> Iterator[Flow]:
+        learn = self._learn(_MACS_PER_PORT)
+        if port.port.device_owner in _REPLICATED_OWNERS:
+            yield self.learning.flow([on_port(port)], learn, NEXT)
+            return
         own, *paired = port.policy.macs
         addressed = [NETWORK.eq(port.network.id), fields.ETH_DST.eq(own)]
         yield self.known.flow(addressed, Set(DESTINATION, port.id), DONE)
 
-        learn = self._learn(_MACS_PER_PORT)
         if port.policy.secured:
             # Several ports may list one pair's MAC, as in VRRP; it is where it last spoke.
             for mac in paired:
