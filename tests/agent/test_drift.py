@@ -1,13 +1,16 @@
 """Others edit the bridge. The agent puts it right and says so, and `verify` shows it."""
 
+import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 
 import pytest
 
+from portwright import openflow
+from portwright.openflow import fields
 from portwright.testing import Sandbox, wait_until
 from tests.support.faults import (
     assert_serves,
@@ -61,23 +64,33 @@ EDITS = {
 @pytest.mark.parametrize(("command", "argument", "report"), EDITS.values(), ids=EDITS)
 def test_an_edit_is_put_right_and_reported(host, command, argument, report):
     box, before, known = host.box, contents(host.box), repairs(host)["count"]
+    seen = len(host.agent.log)
     first = before[1][0].partition("=")[2].partition(",")[0]
     argument = argument.format(learned=learned_table(host), group=first)
     box.ofctl(command, box.bridge, *filter(None, [argument]))
     wait_until(lambda: repairs(host)["count"] > known and contents(box) == before, "the repair")
-    assert report in host.agent.log[host.agent.log.index("putting right") :]
+    assert report in host.agent.log[seen:]
     assert_serves(host)
+
+
+async def add_undeletable_flow(box):
+    """The switch takes ct_nw_proto=0 and leaves it out of its dumps. `ovs-ofctl` cannot send it."""
+    terms = fields.ETH_TYPE.eq(0x800), fields.CT_STATE.eq(0x22, 0x22), fields.CT_NW_PROTO.eq(0)
+    key = openflow.flow_key(0, 65535, openflow.encode_match(terms))
+    with closing(await openflow.Connection.open(box.rundir / f"{box.bridge}.mgmt")) as connection:
+        await connection.commit([openflow.add_flow(key, 0, b"")])
 
 
 @pytest.mark.parametrize("away", [False, True], ids=["watched", "found at the start"])
 def test_a_flow_that_its_dumped_match_does_not_delete_goes_too(host, away):
-    box, before = host.box, contents(host.box)
+    box, before, seen = host.box, contents(host.box), len(host.agent.log)
     if away:
         host.agent.kill()
-    box.ofctl("add-flow", box.bridge, "priority=65535,ip,ct_state=+trk+est,ct_nw_proto=0,actions=")
+    asyncio.run(add_undeletable_flow(box))
     if away:
         host.agent.start()
     wait_until(lambda: contents(box) == before, "the repair")
+    assert host.agent.log[seen:].count("no function owns") == 2  # The first try was in vain.
     assert_serves(host)
 
 
