@@ -18,7 +18,7 @@ def endpoint(number, version=4):
 
 
 A, B, C, D, R = (endpoint(number) for number in (1, 2, 3, 4, 254))
-A6, B6, C6, D6, R6 = (endpoint(number, 6) for number in (1, 2, 3, 4, 254))
+A6, B6, R6 = (endpoint(number, 6) for number in (1, 2, 254))
 NUMBERS = {"a": 1, "b": 2, "c": 3, "d": 4, ROUTER: 254}
 
 

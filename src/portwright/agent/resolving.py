@@ -1,10 +1,8 @@
 """From a port in the state to the port that functions see, or the reason why there is none."""
 
-from portwright.model import AddressGroup, Direction, Network, Port, QosRule, State
+from portwright.model import DIRECTIONS, AddressGroup, Network, Port, QosRule, State
 from portwright.pipeline import BoundPort
 from portwright.policy import MAX_LOOKUPS, Directory, PolicyError, PortPolicy
-
-_DIRECTIONS: tuple[Direction, ...] = ("ingress", "egress")
 
 
 def resolve(port: Port, directory: Directory) -> BoundPort:
@@ -21,7 +19,7 @@ def resolve(port: Port, directory: Directory) -> BoundPort:
 
 def _check_groups(policy: PortPolicy, directory: Directory) -> None:
     outlines = [directory.outline(ranked.group) for ranked in policy.groups]
-    for direction in _DIRECTIONS:
+    for direction in DIRECTIONS:
         lookups = sum(outline.lookups(direction) for outline in outlines)
         if lookups > MAX_LOOKUPS:
             raise PolicyError(

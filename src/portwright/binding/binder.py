@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from portwright.model import Network, Port, SecurityGroup
+from portwright.policy.ports import applies
 
 from .details import read_details
 from .driver import Binding, Declined, Driver, Host
@@ -39,11 +40,7 @@ def has_groups(port: Port, groups: Iterable[SecurityGroup]) -> bool:
     """Whether a security group applies to the port: one of its own, or one of `groups` by scope."""
     if port.trusted or not port.port_security_enabled:
         return False
-    return bool(port.security_groups) or any(
-        scope == "all" or port.network_id in scope.networks or port.project_id in scope.projects
-        for group in groups
-        if (scope := group.apply_to) is not None
-    )
+    return bool(port.security_groups) or any(applies(group, port) for group in groups)
 
 
 class Binder:

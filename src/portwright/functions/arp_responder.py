@@ -20,7 +20,8 @@ from portwright.pipeline import (
     parse_prefix,
 )
 
-_ARP = fields.ETH_TYPE.eq(0x0806)
+from .headers import ARP
+
 _REQUEST, _REPLY = 1, 2
 
 
@@ -41,7 +42,7 @@ class ArpResponder(Function):
             asked = [
                 NETWORK.eq(remote.network),
                 FROM_UPLINK.eq(0),
-                _ARP,
+                ARP,
                 fields.ARP_OP.eq(_REQUEST),
                 fields.ARP_TPA.eq(prefix.address),
             ]

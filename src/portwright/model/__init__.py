@@ -4,6 +4,7 @@ from . import limits
 from .consistency import check_change
 from .documents import Document, encode_document, read_documents
 from .objects import (
+    DIRECTIONS,
     TIERS,
     AddressGroup,
     AddressPair,
@@ -31,6 +32,7 @@ from .schema import json_schema
 from .state import NOUNS, TYPES, Change, Key, Kind, State, key_of
 
 __all__ = [
+    "DIRECTIONS",
     "NOUNS",
     "PROTOCOLS",
     "TIERS",

@@ -18,6 +18,7 @@ RuleAction: TypeAlias = Literal["allow", "deny"]
 Tier: TypeAlias = Literal["hardening", "connection", "block", "allow", "default"]
 NetworkType: TypeAlias = Literal["local", "flat", "vlan", "vxlan"]
 
+DIRECTIONS: tuple[Direction, ...] = ("ingress", "egress")
 TIERS: tuple[Tier, ...] = ("hardening", "connection", "block", "allow", "default")
 
 

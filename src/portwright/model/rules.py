@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from .addresses import family_of
 from .fields import BOOLEAN, DIGITS, DIRECTION, ID, PREFIX, STANDARD_KEYS, any_case, number, one_of
 from .limits import MAX_RULES_PER_GROUP
-from .objects import Direction, Ethertype, Rule
+from .objects import DIRECTIONS, Ethertype, Rule
 from .plain_rules import as_mapping, as_plain, read_plain
 from .problems import quote
 from .protocols import (
@@ -39,7 +39,6 @@ from .shapes import (
 
 _LOW, _HIGH = "port_range_min", "port_range_max"
 _REMOTES = ("remote_ip_prefix", "remote_group_id", "remote_address_group_id")
-_DIRECTIONS: tuple[Direction, ...] = ("ingress", "egress")
 _ETHERTYPES: tuple[Ethertype, ...] = ("IPv4", "IPv6")
 
 
@@ -163,7 +162,7 @@ def read_rule(raw: object, group_id: object, path: Path, reading: Reading) -> li
     fault = reading.take_fault(since, path, raw)
     rules = [
         Rule(each_direction, each_ethertype, **readable(values), fault=fault)
-        for each_direction in (_DIRECTIONS if direction is UNREADABLE else (direction,))
+        for each_direction in (DIRECTIONS if direction is UNREADABLE else (direction,))
         for each_ethertype in (_ETHERTYPES if ethertype is UNREADABLE else (ethertype,))
     ]
     if ethertype is UNREADABLE and values.get("protocol") == ICMP:
