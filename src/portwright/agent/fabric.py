@@ -5,7 +5,7 @@ source such as Neutron sets. No I/O happens here.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
@@ -105,6 +105,16 @@ class Fabric:
                 self._users[piece] = was + count
             if bool(was) != bool(was + count):
                 (batch.remove if was else batch.add).append(piece)
+        self._retry_rivals(batch)
+
+    def _retry_rivals(self, batch: Batch) -> None:
+        """A source may name a segment's new network before it withdraws the old one. The new one
+        fails then, and must be sent again once the segment is free."""
+        freed = _places(batch.remove) - _places(batch.add)
+        for piece in self._users if freed else ():
+            if _places([piece]) & freed:
+                batch.remove.append(piece)
+                batch.add.append(piece)
 
     def warnings(self, network: Network) -> list[str]:
         kind, physical = network.network_type, network.physical_network
@@ -164,6 +174,11 @@ class Fabric:
             if port.host_id in peers and port.fault is None and not self._config.is_local(port):
                 ips = tuple(fixed.ip_address for fixed in port.fixed_ips)
                 yield RemotePort(network, port.mac_address, ips, peers[port.host_id])
+
+
+def _places(pieces: Iterable[Piece]) -> set[tuple[int, int | None]]:
+    """The uplink and the number by which each segment among these is known."""
+    return {(p.ofport, p.network.segmentation_id) for p in pieces if isinstance(p, Segment)}
 
 
 def _unambiguous(remotes: list[RemotePort]) -> Iterator[RemotePort]:
