@@ -90,6 +90,7 @@ ON_A_VF = {"network": VLAN, "vnic_type": "direct", "profile": VF}
         {"security_groups": ("web",)},
         {"groups": [SecurityGroup("all", apply_to="all")]},
         {"groups": [SecurityGroup("some", apply_to=Scope(networks=("net",)))]},
+        {"groups": [SecurityGroup("all", apply_to="all")], "port_security_enabled": False},
         {"security_groups": ("web",), "vif_details": {"port_filter": True}},
         {"security_groups": ("web",), "vif_type": "hw_veb", "vif_details": {"vlan": 1}},
     ],

@@ -8,13 +8,11 @@ that the port still lacks goes in the same bundle, since that may be what replac
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from portwright.model import Direction
+from portwright.model import DIRECTIONS, Direction
 from portwright.pipeline.subjects import Batch
 from portwright.policy import Address, Directory, ProviderChooser, Remote
 
 from .backlog import Backlog, DeferredQueue, GroupLoad, RemoteLoad
-
-_DIRECTIONS: tuple[Direction, ...] = ("ingress", "egress")
 
 
 class Loads:
@@ -69,7 +67,7 @@ class Loads:
                     self._requeue([load])
 
     def of_remote(self, remote: Remote) -> list[RemoteLoad]:
-        found = (self._remotes.get((remote, direction)) for direction in _DIRECTIONS)
+        found = (self._remotes.get((remote, direction)) for direction in DIRECTIONS)
         return [load for load in found if load is not None]
 
     def reachable(self, groups: Iterable[str]) -> Iterator[Backlog[Any]]:

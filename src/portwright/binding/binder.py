@@ -38,9 +38,11 @@ class Unbound(Exception):
 
 def has_groups(port: Port, groups: Iterable[SecurityGroup]) -> bool:
     """Whether a security group applies to the port: one of its own, or one of `groups` by scope."""
-    if port.trusted or not port.port_security_enabled:
+    if port.trusted:
         return False
-    return bool(port.security_groups) or any(applies(group, port) for group in groups)
+    # Turning port security off sheds the port's own groups, but never the operator's.
+    own = port.port_security_enabled and bool(port.security_groups)
+    return own or any(applies(group, port) for group in groups)
 
 
 class Binder:
