@@ -5,6 +5,7 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -208,3 +209,19 @@ def test_bad_settings_are_named_with_their_file(tmp_path, text, words):
     assert result.returncode == 2
     assert "agent.toml" in result.stderr
     assert words in result.stderr
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_to_a_full_disk_fails_in_one_line(tmp_path, unbuffered):
+    (tmp_path / "good.yaml").write_text(GOOD)
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(
+            [sys.executable, "-m", "portwright", "check", tmp_path / "good.yaml"],
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+            stdout=full,
+            stderr=subprocess.PIPE,
+            text=True,
+            timeout=120,
+        )
+    assert result.returncode == 1
+    assert result.stderr == "portwright: [Errno 28] No space left on device\n"

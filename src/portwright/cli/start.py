@@ -10,18 +10,28 @@ from .output import print_error
 
 def main() -> None:
     try:
-        if not _plain_status(sys.argv[1:]):
-            from .app import build
-
-            build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="portwright")
-        sys.stdout.flush()
+        _run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            print_error(error)
+        # Otherwise Python tries to write what is buffered once more as it ends.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except Exception as error:
         sys.exit(_report(error))
+
+
+def _run(words: list[str]) -> None:
+    try:
+        if not _plain_status(words):
+            from .app import build
+
+            build(words[0] if words else None)(prog_name="portwright")
+    finally:
+        # The option parser ends by raising `SystemExit`, even on success.
+        sys.stdout.flush()
 
 
 def _plain_status(words: list[str]) -> bool:
