@@ -127,3 +127,9 @@ def test_bad_usage_exits_2_with_its_cause(host):
         done = host.agent.cli("explain", *arguments)
         assert (done.returncode, done.stdout) == (2, "")
         assert cause in done.stderr
+
+
+def test_a_question_without_its_port_gets_a_warning(host):
+    words = "explain", *INWARD, "--protocol", "6"
+    assert "warning: with no --port" in host.agent.cli(*words).stderr
+    assert host.agent.cli(*words, "--port", "22").stderr == ""

@@ -67,3 +67,17 @@ def test_an_old_version_and_a_missing_feature_are_noticed(sandbox):
     listing = sandbox.appctl("dpif/show-dp-features", sandbox.bridge)
     lacking = judge_features(listing.replace("CT orig tuple: Yes", "CT orig tuple: No"))
     assert (lacking.result, lacking.found) == ("failed", "the datapath lacks CT orig tuple")
+
+
+def test_it_checks_the_bridge_that_the_agent_was_started_on(sandbox):
+    sandbox.start_agent("--bridge", "br-other")
+    checks = doctor(sandbox)
+    assert faults(checks) == {}
+    assert checks["bridge"]["found"] == "br-other is in secure fail mode"
+
+
+def test_settings_of_an_extension_that_is_not_loaded_get_a_warning(sandbox):
+    section, warning = "[extension.log]\nrate = 1", "[extension.log] has no effect"
+    assert warning in sandbox.start_agent(config=section).log
+    assert warning in doctor(sandbox, section)["settings"]["found"]
+    assert faults(doctor(sandbox, f'extensions = ["log"]\n{section}')) == {}

@@ -30,6 +30,16 @@ def load_functions(config: Config) -> list[Function]:
     return functions
 
 
+def idle_sections(config: Config) -> list[str]:
+    """A warning for each extension that has settings, and is neither turned on nor off."""
+    named = {*DEFAULT_EXTENSIONS, *config.extensions, *config.disabled_extensions}
+    return [
+        f"[extension.{name}] has no effect: `extensions` does not list '{name}'"
+        for name in config.extension
+        if name not in named
+    ]
+
+
 @cache
 def _installed() -> dict[str, EntryPoint]:
     """Read once: each restart of the switch makes the functions anew, perhaps during an upgrade."""

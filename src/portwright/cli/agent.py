@@ -42,8 +42,11 @@ def agent(
 
     Stopping it leaves the switch as it is, so running guests notice nothing.
     """
+    import logging
+
     from portwright.agent import service
     from portwright.agent.config import load_config
+    from portwright.agent.extensions import idle_sections
     from portwright.agent.logs import log_to_stderr
     from portwright.pipeline import PipelineError
 
@@ -57,6 +60,8 @@ def agent(
         ovs_rundir=ovs_rundir,
     )
     log_to_stderr(settings.log_level, settings.log_format)
+    for warning in idle_sections(settings):
+        logging.getLogger("portwright.agent").warning("%s", warning)
     try:
         service.run(lambda: service.standalone(settings))
     except PipelineError as error:

@@ -1,5 +1,6 @@
 """`portwright doctor`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,6 +44,7 @@ def doctor(
     except ConfigError as error:
         checks = [Check("settings", "failed", str(error), "correct the file, and check again")]
     else:
+        settings = msgspec.structs.replace(settings, bridge=_bridge(settings))
         checks = [_check_settings(settings), *asyncio.run(check_host(settings))]
         checks.append(_check_agent(settings.socket))
     if as_json:
@@ -56,10 +58,18 @@ def doctor(
         raise typer.Exit(1)
 
 
+def _bridge(settings: "Config") -> str:
+    """Unless the settings name another, the running agent's, which a flag may have chosen."""
+    if settings.bridge == type(settings)().bridge:
+        with suppress(CommandError):
+            return str(Client(settings.socket).get("/v1/status")["switch"]["bridge"])
+    return settings.bridge
+
+
 def _check_settings(settings: "Config") -> "Check":
     from portwright.agent.checkup import Check
     from portwright.agent.errors import ConfigError
-    from portwright.agent.extensions import load_functions
+    from portwright.agent.extensions import idle_sections, load_functions
     from portwright.pipeline import PipelineError
     from portwright.pipeline.manager import Manager
 
@@ -67,6 +77,8 @@ def _check_settings(settings: "Config") -> "Check":
         functions = Manager(load_functions(settings)).layout.functions
     except (ConfigError, PipelineError) as error:
         return Check("settings", "failed", str(error), "install, correct or disable the extension")
+    if idle := idle_sections(settings):
+        return Check("settings", "warning", "; ".join(idle), "list it, or remove its settings")
     return Check("settings", "ok", f"they make a pipeline of {len(functions)} functions")
 
 

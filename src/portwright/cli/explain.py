@@ -7,7 +7,7 @@ import typer
 
 from .client import Client
 from .options import JsonOption, SocketOption
-from .output import print_json, print_line, print_table
+from .output import print_json, print_line, print_table, print_warning
 
 
 class Direction(StrEnum):
@@ -58,6 +58,8 @@ def explain(
         "trace": trace,
     }
     answer = Client(socket).post("/v1/explain", question)
+    if dst_port is None and answer["packet"].split()[0] in ("tcp", "udp", "sctp"):
+        print_warning("with no --port, only the rules for every port count")
     if as_json:
         print_json(answer)
         return

@@ -9,7 +9,7 @@ from .client import Client
 from .errors import BadInput
 from .graph import as_dot
 from .options import JsonOption, SocketOption
-from .output import counted, print_json, print_line, print_table
+from .output import counted, print_json, print_line, print_table, print_warning
 
 
 def pipeline(
@@ -78,7 +78,7 @@ def _offline(config: Path | None, files: list[Path], check: bool) -> Any:
     import msgspec
 
     from portwright.agent.config import load_config
-    from portwright.agent.extensions import load_functions
+    from portwright.agent.extensions import idle_sections, load_functions
     from portwright.agent.inspection import describe_pipeline
     from portwright.agent.rehearsal import rehearse
     from portwright.model import InvalidState
@@ -87,6 +87,8 @@ def _offline(config: Path | None, files: list[Path], check: bool) -> Any:
     from .files import read_files
 
     settings, document = load_config(config), read_files(files)
+    for warning in idle_sections(settings):
+        print_warning(warning)
     try:
         manager = rehearse(settings, load_functions(settings), document.objects)
     except InvalidState as invalid:
