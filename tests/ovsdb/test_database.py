@@ -44,7 +44,7 @@ def test_adopting_secures_a_bridge_and_keeps_its_controller(sandbox, run, db):
 
 def test_a_different_datapath_is_refused_and_empty_means_system(sandbox, run, db):
     sandbox.vsctl("--no-wait", "add-br", "br0")
-    with pytest.raises(OvsdbError, match="br0 has datapath type system, not netdev"):
+    with pytest.raises(OvsdbError, match=r"br0 has datapath type system, not netdev.*del-br br0"):
         run(db.ensure_bridge("br0", "netdev"))
     assert run(db.bridges())["br0"].fail_mode is None
     run(db.ensure_bridge("br0", "system"))

@@ -243,7 +243,9 @@ def _new_bridge(name: str, datapath: str) -> list[Operation]:
 def _adoption(name: str, bridge: Bridge, datapath: str | None) -> list[Operation]:
     if datapath is not None and (datapath or "system") != bridge.datapath_type:
         raise OvsdbError(
-            f"bridge {name} has datapath type {bridge.datapath_type}, not {datapath or 'system'}"
+            f"bridge {name} has datapath type {bridge.datapath_type}, not {datapath or 'system'}. "
+            f"Leave the datapath out of the settings, or, if nothing uses the bridge, remove it "
+            f"with `ovs-vsctl del-br {name}`"
         )
     changes = []
     # Any change to the fail mode wipes the flows.

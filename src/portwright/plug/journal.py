@@ -61,7 +61,8 @@ class Journal:
             if old and old.shape != entry.shape:
                 raise PlugError(
                     f"it is plugged in another way (transport {old.options.transport}, "
-                    f"VNIC edge {old.options.vnic_edge}) or by another binding; unplug it first"
+                    f"VNIC edge {old.options.vnic_edge}, queues {old.options.queues}), "
+                    "or with another binding, MAC, user or namespace; unplug it first"
                 )
             if old is None:
                 self._refuse_shared(holds)
