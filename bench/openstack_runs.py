@@ -123,15 +123,15 @@ def _plug_all(
 
     def all_active() -> bool:
         time.sleep(0.1)
-        if plugging.done():
-            plugging.result()
+        if plugged.done():
+            plugged.result()
         for (id_,) in cloud.controller.sql(query):
             if id_ in targets:
                 took.setdefault(id_, time.monotonic() - (targets[id_].start or 0))
         return len(took) == len(targets)
 
     with ThreadPoolExecutor(1) as thread:
-        plugging = thread.submit(plug)
+        plugged = thread.submit(plug)
         wait_until(all_active, "the ports to be ACTIVE", _PATIENCE)
     return max(took.values())
 

@@ -11,7 +11,7 @@ class NoSuchEdge(Exception):
 def vif_details(
     port: Mapping[str, Any], configurations: Mapping[str, Any]
 ) -> dict[str, Any] | None:
-    """None leaves the port to the next driver. Only an administrator can set a port's profile."""
+    """None leaves the port to the next driver. No tenant can set a port's profile."""
     own = configurations.get("portwright") or {}
     edge = (port.get("binding:profile") or {}).get("vif_edge")
     # The DHCP and router agents plug their ports themselves; only Nova makes a tap.

@@ -230,8 +230,14 @@ class Projection:
     def _network_and_ports(
         self, id_: str, locals_: list[Local], state: State
     ) -> Iterator[Network | Port]:
-        """A host reaches a network by one segment: that of the port that was shown first."""
-        segment = next(filter(None, (local.placement.segment for local in locals_)), None)
+        """A host reaches a network by one segment: that of the ports that work already."""
+
+        def is_new(local: Local) -> bool:
+            old = state.ports.get(local.port.id)
+            return old is None or old.fault is not None or not self._config.is_local(old)
+
+        segments = (local.placement.segment for local in sorted(locals_, key=is_new))
+        segment = next(filter(None, segments), None)
         for local in locals_:
             own = local.placement.segment
             clash = own and segment and own.get("id") != segment.get("id")
@@ -281,7 +287,8 @@ class Projection:
             return None
         old = state.security_groups.get(id_)
         # Once whole, a group stays so: a new rule's remote merely fills up.
-        partial = (old is None or old.partial) and not self._is_whole(id_)
+        was_whole = old is not None and not old.partial and old.fault is None
+        partial = not was_whole and not self._is_whole(id_)
         group = self._groups.get(id_)
         if group is None or group.partial != partial:
             rules = self.mirror.rules.get(id_, {}).values()

@@ -38,6 +38,8 @@ class Reporter:
         self._batch = batch
         self._ledger = Ledger(engine.config.host, engine.config.report_up)
         self._seen: dict[str, Local] = {}
+        # These lose their precedence, or they could starve the others.
+        self._failing: set[str] = set()
         self._owed = asyncio.Event()
         engine.records.listeners.append(lambda id_, _: self._observe(id_))
 
@@ -67,27 +69,37 @@ class Reporter:
             await self._tunnels.asked(set(chosen))
 
     async def run(self) -> None:
-        ledger = self._ledger
         async with asyncio.TaskGroup() as sweeps:
             while True:
                 await self._owed.wait()
                 self._owed.clear()
-                while ledger.down or ledger.up:
-                    # A port whose reports keep failing must not starve the others.
-                    if ledger.down:
-                        await self._report(list(islice(ledger.down, self._batch)), up=False)
-                    ready = [id_ for id_ in ledger.up if id_ not in ledger.down]
-                    if chosen := dict(
-                        islice(self._one_for_each_network(ready).items(), self._batch)
-                    ):
-                        sweeps.create_task(self._tunnels.asked(await self._refresh(chosen)))
-                    elif ready:
-                        await self._report(ready[: self._batch], up=True)
+                while self._ledger.down or self._ledger.up:
+                    if networks := await self._take_turn():
+                        sweeps.create_task(self._tunnels.asked(networks))
+
+    async def _take_turn(self) -> set[str]:
+        """One call for downs and one for ups. Returns the networks whose tables were asked for."""
+        ledger = self._ledger
+        if ledger.down:
+            await self._report(list(islice(ledger.down, self._batch)), up=False)
+        ready = [id_ for id_ in ledger.up if id_ not in ledger.down]
+        # After a restart every port is reported, and a new guest must not wait for that.
+        ready = list(filter(self._is_awaited, ready)) or ready
+        if chosen := self._one_for_each_network(ready):
+            return await self._refresh(dict(islice(chosen.items(), self._batch)))
+        if ready:
+            await self._report(ready[: self._batch], up=True)
+        return set()
 
     def _observe(self, id_: str) -> None:
         record = self._engine.records.ports.get(id_)
         self._ledger.observe(id_, record.phase if record else None, self._seen.get(id_))
         self._owed.set()
+
+    def _is_awaited(self, id_: str) -> bool:
+        local = self._seen[id_]
+        awaited = local.placement.arriving or local.resource.fields.get("status") != "ACTIVE"
+        return awaited and id_ not in self._failing
 
     def _one_for_each_network(self, ids: Iterable[str]) -> dict[str, str]:
         """The server sends no table for a port that is bound elsewhere, but for an HA router's."""
@@ -121,6 +133,7 @@ class Reporter:
         for id_ in ids:
             if id_ not in failed:
                 log.info("reported port %s %s", id_, word, extra={"port": id_})
+        self._failing = self._failing.difference(ids).union(failed)
         if failed:
             log.warning("could not report %s %s: %s", ", ".join(failed), word, cause)
             self._ledger.failed(failed, up=up)

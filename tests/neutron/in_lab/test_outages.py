@@ -7,6 +7,10 @@ from lab.controller import BROKER_PASSWORD
 from portwright.testing import frames, wait_until
 
 
+def lasting_flows(host):
+    return {flow for flow in host.box.flows() if "hard_timeout" not in flow.partition("actions")[0]}
+
+
 def test_a_change_that_was_lost_with_the_broker_is_caught_up_with(cloud, ours, pair):
     first, second, _, group = pair(ours, ours)
     start = len(ours.agent.log)
@@ -37,12 +41,13 @@ def test_restarts_without_the_server_keep_tunnels_and_vlans(cloud, stock, ours, 
         with Traffic(*pairs[0], 5000) as tunnelled, Traffic(*pairs[1], 5000) as tagged:
             begins = [traffic.wait_until_flowing() for traffic in (tunnelled, tagged)]
             ours.daemons.stop(PORTWRIGHT, kill=True)
+            before = lasting_flows(ours)
             start = len(ours.agent.log)
             ours.start(PORTWRIGHT)
             ours.wait_for_log("had no reply", start)
             for traffic, begin in zip((tunnelled, tagged), begins, strict=True):
                 assert traffic.lost(begin, traffic.wait_until_flowing()) == []
-        assert "after 0 changes" in ours.agent.log[start:]
+        assert lasting_flows(ours) == before
 
         # An empty switch is filled from the store alone.
         ours.box.restart_vswitchd()

@@ -78,8 +78,12 @@ def test_a_port_that_migrates_away_is_closed_here_and_reached_there(cloud, stock
     bindings = f"ports/{mover.id}/bindings"
     cloud.api.create(bindings, {"host": "stock"})
     cloud.api.request("PUT", f"{bindings}/stock/activate")
-    cloud.boot(stock, mover.port).guest.listen(2222)
     wait_until(lambda: ours.agent.port(mover.id) is None, "the port to leave")
     assert not mover.guest.connects(peer.ip, 22, timeout=1)
-    cloud.rule({"id": mover.port["security_groups"][0]}, tcp(2222))
-    wait_until(lambda: peer.guest.connects(mover.ip, 2222), "the guest on its new host")
+    assert not peer.guest.connects(mover.ip, 22, timeout=1)
+
+    # Nova's last steps, without which the stock agent takes the port to be leaving again.
+    cloud.api.delete(bindings, "ours")
+    cloud.api.update("ports", mover.id, {"name": "moved"})
+    cloud.boot(stock, mover.port).guest.listen(22)
+    wait_until(lambda: peer.guest.connects(mover.ip, 22), "the guest on its new host")
