@@ -1,5 +1,6 @@
 """Plugging under the real agent: devices that come late, and plugging again under traffic."""
 
+import select
 import socket
 import threading
 import time
@@ -112,3 +113,24 @@ def test_guests_in_namespaces_are_filtered(rootless):
             assert agent.wait_for(id_, "complete")["ofport"] >= 32768
         assert client.connects(SERVER, 80, 30)
         assert not client.connects(SERVER, 81, 0.5)
+
+
+def test_a_port_whose_device_was_deleted_works_when_it_is_plugged_again(sandbox, agent):
+    agent.apply(state())
+    server = sandbox.add_guest("b", "fa:16:3e:00:00:02", [f"{SERVER}/24"])
+    guest = sandbox.add_guest(None, "fa:16:3e:00:00:99", plug=False)
+    for _ in range(2):
+        guest.run("ip", "link", "delete", "eth0")
+        plug(agent, "a", "--netns", guest.namespace)
+    guest.add_addresses(["192.0.2.11/24"])
+    with (
+        guest.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender,
+        server.socket(socket.AF_INET, socket.SOCK_DGRAM) as receiver,
+    ):
+        receiver.bind((SERVER, 9))
+
+        def arrives():
+            sender.sendto(b"again", (SERVER, 9))
+            return select.select([receiver], [], [], 0.1)[0]
+
+        wait_until(arrives, "a datagram")

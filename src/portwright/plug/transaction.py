@@ -21,6 +21,7 @@ class Changes:
 
     def __init__(self) -> None:
         self.made: list[tuple[str, Undo]] = []
+        self.new_devices: set[str] = set()
 
     def about_to(self, what: str, undo: Undo) -> None:
         """`undo` must also cope with a change that was not, or only partly, made."""

@@ -56,6 +56,7 @@ class Link(Step):
         for device in filter(None, (self._draft, self.peer)):
             _deafen(device)
         await links.change(await links.require(self._draft), ifname=self.name, ifalias=self.owner)
+        changes.new_devices.add(self.name)
 
     async def remove(self, machine: Machine) -> bool:
         removed = False

@@ -1,7 +1,7 @@
 """The step that puts a port's interface on an Open vSwitch bridge.
 
-An interface that is already there is never recreated or renumbered, and its tag is never touched,
-so plugging again costs a running guest nothing (LP 2023300, LP 1670628).
+An interface that still has its device is never recreated or renumbered, and its tag is never
+touched, so plugging again costs a running guest nothing (LP 2023300, LP 1670628).
 """
 
 import asyncio
@@ -57,7 +57,13 @@ class OvsInterface(Step):
 
     async def apply(self, machine: Machine, changes: Changes) -> None:
         async with _answering(machine) as database:
-            if row := await self._own_row(database):
+            row = await self._own_row(database)
+            if row and self.name in changes.new_devices:
+                # The userspace switch goes on reading the deleted device of this name.
+                await database.delete_port(self.name)
+                await database.settle()
+                row = None
+            if row:
                 await self._update(database, row, changes)
             else:
                 ofport = await reserve_ofport(database, self.bridge)
