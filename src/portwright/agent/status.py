@@ -110,6 +110,9 @@ def port_status(engine: Engine, id_: str) -> dict[str, Any]:
     record = engine.records.ports.get(id_) or PortRecord()
     device = engine.switch.devices.device(id_)
     phase = phase_of(engine, id_)
+    loads = dict.fromkeys(engine.planner.loads.reachable(local.groups))
+    # A group's outline is no rule, so it counts only when nothing else of the group is left.
+    pending = sum(len(load.missing) + len(load.stale) or len(load) for load in loads)
     return {
         "id": id_,
         "name": engine.state.ports[id_].name,
@@ -119,7 +122,7 @@ def port_status(engine: Engine, id_: str) -> dict[str, Any]:
         "device": device.name if device else None,
         "network": engine.state.ports[id_].network_id,
         "groups": local.groups,
-        "pending": sum(map(len, dict.fromkeys(engine.planner.loads.reachable(local.groups)))),
+        "pending": pending,
         "provider_capped": local.capped,
         "error": record.error,
         "warnings": port_warnings(engine, id_),
