@@ -4,7 +4,9 @@ import pytest
 
 from portwright.agent.resolving import resolve
 from portwright.model import Change, SecurityGroup
-from portwright.neutron.resources import MEMBERS, NETWORK, QOS_POLICY, RULES, Query
+from portwright.neutron.projection import Projection
+from portwright.neutron.resources import MEMBERS, NETWORK, PORT, QOS_POLICY, RULES, Query
+from portwright.neutron.stock import Settings
 from portwright.policy import Directory, PolicyError
 
 from .objects import (
@@ -197,3 +199,65 @@ def test_a_malformed_port_harms_only_itself(fields):
     host.sync()
     assert why_closed(host, "good") is None
     assert not is_local(host, "bad") or why_closed(host, "bad")
+
+
+def test_a_live_port_stays_while_the_server_binds_it_again():
+    host = Host(network(), group(), rule("r"), port("a"))
+    again = binding(HERE, vif_type="unbound", profile={"migrating_to": "there"})
+    host.push(port("a", 2, bindings=[again], binding_levels=[]))
+    assert not host.sync()
+
+    host.push(port("a", 3, bindings=[binding("", vif_type="unbound")], binding_levels=[]))
+    host.sync()
+    assert not is_local(host, "a")
+
+
+def restart(host, refused):
+    """A new agent on the same stored state, whose server cannot answer one query."""
+    host.projection = Projection(CONFIG, Settings())
+    host.mirror = mirror = host.projection.mirror
+    host.projection.set_device("a", present=True)
+    answer = mirror.answer
+
+    def answer_or_refuse(queries, ticket, found):
+        if queries[0] == refused:
+            mirror.refuse(refused, ticket, "ValueError")
+        else:
+            answer(queries, ticket, found)
+
+    mirror.answer = answer_or_refuse
+    host.sync()
+    del mirror.answer
+
+
+def test_stored_members_stand_until_the_server_can_list_them():
+    member = port("b", host="there", groups=["peers"])
+    host = Host(network(), group(), rule("r", remote_group_id="peers"), port("a"), member)
+    restart(host, Query(MEMBERS, "peers"))
+    assert "b" in host.state.ports
+
+    host.push(member, deleted=True)
+    host.mirror.doubt(host.mirror.refused)
+    host.sync()
+    assert "b" not in host.state.ports
+
+
+def test_a_stored_port_that_the_server_cannot_send_shows_why():
+    host = Host(network(), group(), port("a"))
+    restart(host, Query(PORT, "a"))
+    assert "Neutron cannot send" in why_closed(host, "a")
+
+    host.mirror.doubt(host.mirror.refused)
+    host.sync()
+    assert why_closed(host, "a") is None
+
+
+def test_taking_a_port_down_does_not_wait_for_its_new_group():
+    host = Host(network(), group(), group("new"), rule("r", "new"), port("a"))
+    host.push(port("a", 2, groups=["web", "new"]))
+    host.sync(withhold=[RULES])
+    assert host.state.ports["a"].security_groups == ("web",)
+
+    host.push(port("a", 3, groups=["web", "new"], admin_state_up=False))
+    host.sync(withhold=[RULES])
+    assert not host.state.ports["a"].admin_state_up

@@ -31,6 +31,13 @@ def names_host(port: Resource, host: str) -> bool:
     return _migrating_to(port) == host or any(binding.get("host") == host for binding in bindings)
 
 
+def is_rebinding(port: Resource) -> bool:
+    """A change of its host or profile unbinds a port, and the server pushes it so before it binds
+    it again. Nova makes such a change in each live migration."""
+    active = active_binding(port)
+    return active.get("vif_type") == "unbound" and bool(active.get("host"))
+
+
 def place(port: Resource, host: str, *, plugged: bool) -> Placement | None:
     """`plugged` says that the integration bridge has a device for the port."""
     active = active_binding(port)

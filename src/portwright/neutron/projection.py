@@ -29,7 +29,7 @@ from portwright.model import (
 
 from . import translating
 from .mirror import Mirror
-from .placement import Placement, names_host, place
+from .placement import Placement, is_rebinding, names_host, place
 from .resources import (
     ADDRESS_GROUP,
     EARLY_RULES,
@@ -79,6 +79,7 @@ class Projection:
         self._groups: dict[str, SecurityGroup] = {}
         self._made: dict[Query, tuple[object, StateObject]] = {}
         self._dirty_ports: set[str] = set()
+        self._kept: set[str] = set()
         self._everything = True
 
     def set_device(self, port_id: str, *, present: bool) -> None:
@@ -110,9 +111,11 @@ class Projection:
         if self._everything:
             others.update(state.ports, self.mirror.held[PORT])
         self._everything = False
+        others.update(self._kept)
+        self._kept.clear()
         remove: list[Key] = []
         for id_ in others - self.shown.keys():
-            if (port := self._member(id_)) is not None:
+            if (port := self._member(id_) or self._unconfirmed(state.ports.get(id_))) is not None:
                 wanted["ports", id_] = port
             elif id_ in state.ports:
                 remove.append(("ports", id_))
@@ -143,12 +146,15 @@ class Projection:
                 self._made.pop(Query(subject, id_), None)
 
     def _place(self, id_: str) -> None:
-        self._placed.pop(id_, None)
+        old = self._placed.pop(id_, None)
         if (resource := self.mirror.held[PORT].get(id_)) is None:
             return
         config = self._config
         try:
-            if placement := place(resource, config.host, plugged=id_ in self.devices):
+            placement = place(resource, config.host, plugged=id_ in self.devices)
+            if placement is None and old is not None and is_rebinding(resource):
+                placement = old.placement
+            if placement is not None:
                 port = translating.local_port(resource, placement, config, qos=self._settings.qos)
                 self._placed[id_] = Local(resource, placement, port)
         except _MALFORMED as error:
@@ -161,6 +167,20 @@ class Projection:
         except _MALFORMED as error:
             log.error("port %s from Neutron cannot be read, and is in no group: %r", id_, error)
             return None
+
+    def _unconfirmed(self, stored: Port | None) -> Port | None:
+        """A stored port that the server cannot speak of is not thereby gone."""
+        if stored is None or stored.id in self.mirror.held[PORT]:
+            return None
+        if self._config.is_local(stored):
+            cause = self._refusal(Query(PORT, stored.id))
+            kept = replace(stored, fault=cause) if cause else None
+        else:
+            queries = (Query(MEMBERS, group) for group in stored.security_groups)
+            kept = stored if any(map(self._refusal, queries)) else None
+        if kept is not None:
+            self._kept.add(stored.id)
+        return kept
 
     # What is needed
 
@@ -197,6 +217,8 @@ class Projection:
 
     def _is_ready(self, local: Local) -> bool:
         answered, groups = self.mirror.answered, local.port.security_groups
+        if not local.port.admin_state_up and local.port.id in self.shown:
+            return True  # Closing a port waits for nothing.
         if not answered.issuperset(self._basics(local.port)):
             return False
         if (old := self.shown.get(local.port.id)) is not None:
