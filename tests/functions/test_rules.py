@@ -213,7 +213,9 @@ def test_a_rule_that_cannot_be_enforced_fails_closed_alone(host, rule, protocol,
     assert not host.passes(ROUTER, to(6000))
     assert reached(host, ROUTER, 22) == [22]
 
-    host.change(group("g", allow("ingress", protocol)))
+    # Linux's conntrack computes the checksum of UDP-Lite wrongly, and calls the packet invalid.
+    stateful = (host.box.datapath, protocol) != ("system", 136)
+    host.change(group("g", allow("ingress", protocol), stateful=stateful))
     assert host.passes(ROUTER, packet)
     assert warnings(host, "a") == ""
 

@@ -15,7 +15,10 @@ from portwright.testing.sandbox import DATAPATH_VARIABLE
 from portwright.testing.tools import find
 
 ROOT = Path(__file__).parents[2].resolve()
-SUITE = ["tests/kernel/checks.py", "tests/functions", "tests/agent/test_uplinks.py"]
+SUITE = [
+    *("tests/kernel/checks.py", "tests/functions", "tests/agent/test_uplinks.py"),
+    *("tests/pipeline/test_actions.py", "tests/pipeline/test_together.py"),
+]
 MODULES = (
     *("virtio_pci", "9p", "9pnet_virtio", "overlay", "crc32c_generic"),
     *("openvswitch", "nf_conntrack_netlink", "vport_vxlan", "veth", "tun", "8021q"),
