@@ -74,8 +74,14 @@ class Controller:
                 "OS_NEUTRON_CONFIG_FILES": "neutron.conf",
             },
         )
-        self.daemons.wait(lambda: self._listens("127.0.0.1", PORT), "Neutron's API")
-        self.api.find("networks")
+        self.daemons.wait(self._api_answers, "Neutron's API")
+
+    def _api_answers(self) -> bool:
+        try:
+            self.api.find("networks")
+        except ConnectionError:
+            return False
+        return True
 
     def start_rpc_server(self) -> None:
         self.daemons.start("rpc", program("neutron-rpc-server"), *self._files)
