@@ -68,10 +68,11 @@ bench: tools venv
 	@scripts/system-packages bench
 	@$(BIN)/python -m bench $(ARGS)
 
-picture: venv
+picture: tools venv
 	@scripts/system-packages picture
 	$(BIN)/portwright pipeline --dot --config docs/pipeline.toml >docs/pipeline.dot
 	dot -Tsvg -o docs/pipeline.svg docs/pipeline.dot
+	$(BIN)/python scripts/demo-picture >docs/demo.svg
 
 tools:
 	@scripts/system-packages sandbox
