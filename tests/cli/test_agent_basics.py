@@ -198,6 +198,7 @@ def test_with_no_switch_the_agent_says_how_to_start_one(tmp_path):
     [
         ("brige = 'x'", "unknown setting 'brige'; did you mean 'bridge'?"),
         ("[provider]\nmax_flows = -1", "provider.max_flows"),
+        ("bridge = 'br/int'", "1 to 15 characters"),
         ("bridge = ", "not valid TOML"),
         ("[uplinks]\nlocal_ip = 'me'", "an IPv4 address, not 'me'"),
     ],

@@ -21,7 +21,7 @@ from .errors import ConfigError
 from .toml import line_of, read_toml
 
 _T = TypeVar("_T")
-_BridgeName = Annotated[str, Meta(pattern=r"^[^/\s\x00]{1,15}\Z")]
+_BRIDGE_NAME = re.compile(r"[^/\s\x00]{1,15}")
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*?)`")
 _WRONG_WORD = re.compile(r"Invalid enum value '(.*)'")
 
@@ -57,7 +57,7 @@ class ProviderSettings(_Section, frozen=True):
 
 
 class UplinkSettings(_Section, frozen=True):
-    bridge_mappings: dict[str, _BridgeName] = field(default_factory=dict)
+    bridge_mappings: dict[str, str] = field(default_factory=dict)
     local_ip: str | None = None
     vxlan_port: Annotated[int, Meta(ge=1, le=65535)] = 4789
     l2_population: bool = False
@@ -93,7 +93,7 @@ def listen_address(text: str) -> tuple[str, int]:
 
 
 class Config(_Section, frozen=True):
-    bridge: _BridgeName = "br-int"
+    bridge: str = "br-int"
     datapath: Literal["system", "netdev", "dummy"] | None = None
     host: str = field(default_factory=socket.gethostname)
     socket: Path = Path(locations.SOCKET)
@@ -116,6 +116,11 @@ class Config(_Section, frozen=True):
     def __post_init__(self) -> None:
         if self.metrics_listen is not None:
             listen_address(self.metrics_listen)
+        for name in (self.bridge, *self.uplinks.bridge_mappings.values()):
+            if not _BRIDGE_NAME.fullmatch(name):
+                raise ValueError(
+                    f"a bridge's name has 1 to 15 characters, and no space or slash: {name!r}"
+                )
         if self.bridge in self.uplinks.bridge_mappings.values():
             raise ValueError(f"{self.bridge} cannot be the integration bridge and a mapped one")
 
