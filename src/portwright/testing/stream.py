@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
@@ -70,13 +71,15 @@ class Stream:
 
     def _send(self) -> None:
         while self.sent < self._limit:
+            started = time.thread_time()
             self._sender.send(self._build(self._mark + self.sent.to_bytes(_NUMBER_SIZE)))
             self.sent += 1
             if self.sent % (probing.BURST // 2) == 0:
                 # A switch that is merely short of CPU must not overflow, and so seem to drop.
                 probing.wait_until_read(self._switch, self._sender)
             self._count_arrivals()
-            if self._stop.wait(self._interval):
+            # On an emulated CPU, the full rate would leave none for the switch and the agent.
+            if self._stop.wait(max(self._interval, 10 * (time.thread_time() - started))):
                 return
         raise SandboxError(f"the stream ran out after {self._limit} frames, before its block ended")
 
