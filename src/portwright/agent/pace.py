@@ -1,12 +1,21 @@
-"""Holds the deferred queue to a rate. Flows are paid for before they are sent."""
+"""How much the deferred queue may send, and when.
+
+A new port waits for the chunks under way, so a slow switch gets smaller ones. Under a rate, flows
+are paid for before they are sent.
+"""
 
 from .backlog import CHUNK
 
 _TICK = 0.05
+_CHUNK_SECONDS = 0.008
+# Below this, a bundle's two round trips would cost more than its flows.
+_SMALLEST_CHUNK = 100
 
 
 class Pace:
     def __init__(self, rate: float | None) -> None:
+        self.brief = CHUNK
+        """How many flows the switch takes in a moment."""
         self._rate = rate
         self._chunk = CHUNK if rate is None else min(CHUNK, max(1, int(rate * _TICK)))
         self._paid_until: float | None = None
@@ -20,7 +29,13 @@ class Pace:
         return max(0, self._paid_until + self._chunk / self._rate - now)
 
     def allowance(self, now: float) -> int:
-        return 0 if self.delay(now) else self._chunk
+        return 0 if self.delay(now) else min(self._chunk, self.brief)
+
+    def took(self, flows: int, seconds: float) -> None:
+        """The switch needed so long for a chunk."""
+        if flows >= _SMALLEST_CHUNK and seconds > 0:
+            fitting = min(CHUNK, max(_SMALLEST_CHUNK, flows * _CHUNK_SECONDS / seconds))
+            self.brief = round((self.brief + fitting) / 2)
 
     def spend(self, flows: int, now: float) -> None:
         if self._rate is not None and self._paid_until is not None and flows:

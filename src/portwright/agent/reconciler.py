@@ -264,7 +264,7 @@ class Reconciler:
         if not self.planner.loads.queue:
             self._pace.rest()
             return float("inf")
-        allowance = CHUNK if self._replaying else self._pace.allowance(time.monotonic())
+        allowance = self._pace.brief if self._replaying else self._pace.allowance(time.monotonic())
         batch, added = self.planner.chunk(allowance)
         if not batch and not allowance:
             return self._pace.delay(time.monotonic())
@@ -284,9 +284,9 @@ class Reconciler:
         """Starts on what is pending, so that the next chunk is compiled while OVS takes it."""
         manager = self.manager
         changed, phases = self._take_changed()
-        writing = asyncio.create_task(
-            write(connection, self._noted(manager.pending()), manager.layout)
-        )
+        update, start = self._noted(manager.pending()), time.monotonic()
+        writing = asyncio.create_task(write(connection, update, manager.layout))
+        writing.add_done_callback(lambda _: self._pace.took(len(update), time.monotonic() - start))
         waiters = self.waiters.satisfied(self.planner)
         self._ahead = _Ahead(writing, changed | manager.confirm(), phases, waiters)
 

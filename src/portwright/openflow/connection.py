@@ -20,7 +20,7 @@ from .wire import VERSION, Frame, Framer, Kind, Message, Multipart, message, wit
 
 _T = TypeVar("_T")
 
-_SLICE = 256
+_SLICE = 512
 _LAST_XID = 0xFFFFFFFF
 # An answer is late after this many seconds, and one more for each so many messages in a batch.
 _PATIENCE = 5.0
