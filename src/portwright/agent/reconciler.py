@@ -1,7 +1,8 @@
 """Keeps the switch equal to the desired state, over one OpenFlow connection after another.
 
 One task writes to the switch, a bundle at a time, and before each it looks at the provider lane
-first. So a new port waits for at most the one chunk that is already under way.
+first. So a new port waits for at most two chunks: the one under way, and the one that was compiled
+meanwhile.
 """
 
 import asyncio
@@ -38,8 +39,8 @@ from .zones import ZoneLimits
 log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAULT = 1.0
-# The event loop gets a turn after this many flows are compiled, about every half millisecond.
-_FLOWS_AT_ONCE = 50
+# The event loop gets a turn after this many flows are compiled, which takes under a millisecond.
+_FLOWS_AT_ONCE = 100
 
 
 class _Ahead(NamedTuple):

@@ -16,7 +16,7 @@ def encode_match(terms: Iterable[Term]) -> bytes:
     by_rank: dict[int, Term] = {}
     for term in terms:
         rank = term[0].rank
-        by_rank[rank] = merge_terms(by_rank[rank], term) if rank in by_rank else term
+        by_rank[rank] = _merge(by_rank[rank], term) if rank in by_rank else term
     encoded = b""
     for rank in sorted(by_rank):
         field, value, mask = by_rank[rank]
@@ -27,7 +27,7 @@ def encode_match(terms: Iterable[Term]) -> bytes:
     return encoded
 
 
-def merge_terms(one: Term, other: Term) -> Term:
+def _merge(one: Term, other: Term) -> Term:
     if (one[1] ^ other[1]) & one[2] & other[2]:
         raise ValueError(f"no packet matches both {format_term(one)} and {format_term(other)}")
     return (one[0], one[1] | other[1], one[2] | other[2])

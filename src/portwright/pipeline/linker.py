@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 from portwright import openflow
 from portwright.openflow import Bits, GroupSpec, MeterSpec
 from portwright.openflow import actions as wire
-from portwright.openflow.fields import ALL_FIELDS, CT_MARK, Field
-from portwright.openflow.match import merge_terms
+from portwright.openflow.fields import ALL_FIELDS, CT_MARK, XREGS, Field
 
 from .actions import (
     Call,
@@ -46,12 +45,15 @@ _PORT_NUMBERS = range(0x8000, 0x10000)
 _CACHE_SIZE = 4096
 _LONGEST_INSTRUCTIONS = 64_000  # of 65,535 bytes, which leaves room for any match
 _CLAIMS = attrgetter("claims")  # A holding that has none may have lost its number.
+# In a match these come before all registers, so the two parts can be encoded apart.
+_HEADERS = frozenset(field for field in ALL_FIELDS if field.rank < XREGS[0].rank)
+_OPEN_HEADERS = _HEADERS - frozenset(MANAGED)
 
 
 class _Linked(NamedTuple):
     function: Function | None
     terms: list[Term]
-    linked: list[openflow.Term]
+    encoded: bytes
     holdings: list[Holding]
 
 
@@ -64,8 +66,7 @@ class Linker:
         self.ports = allotments.pool(PORT_POOL, _PORT_NUMBERS)
         self.meters = allotments.pool("meter", range(1, 0x10000))
         self.groups = allotments.pool("group", range(1, 0x1000000))
-        self._readable_headers = frozenset(ALL_FIELDS) - frozenset(MANAGED)
-        self._last = _Linked(None, [], [], [])
+        self._last = _Linked(None, [], b"", [])
         # Only lists of actions that claim nothing are kept; a large group's rules share a few.
         self._instructions: dict[tuple[AnyTable, tuple[object, ...]], bytes] = {}
 
@@ -78,13 +79,13 @@ class Linker:
             self._check_placement(function, flow)
         headers: list[Any] = []
         registers = []
-        readable = self._readable_headers
+        readable = _HEADERS if isinstance(function, Stage) else _OPEN_HEADERS
         for term in flow.match:
             if term[0] in readable:
                 headers.append(term)
             else:
                 registers.append(term)
-        match = openflow.encode_match(headers + self._in_registers(function, registers, claims))
+        match = openflow.encode_match(headers) + self._in_registers(function, registers, claims)
         key = openflow.flow_key(self._layout.numbers[table], flow.priority, match)
         instructions = self._instructions.get((table, flow.actions))
         if instructions is None:
@@ -133,28 +134,26 @@ class Linker:
             raise FlowError(f"{table} is filled by Learn actions only")
         raise FlowError(f"a priority is 1 to 65535, not {flow.priority}")
 
-    def _in_registers(
-        self, function: Function, terms: list[Term], claims: list[Holding]
-    ) -> list[openflow.Term]:
-        """The terms that are not plain headers. A group's many rules all have the same."""
+    def _in_registers(self, function: Function, terms: list[Term], claims: list[Holding]) -> bytes:
+        """Encodes the terms that are not plain headers. A group's many rules all have the same."""
         last = self._last
         if terms == last.terms and function is last.function and all(map(_CLAIMS, last.holdings)):
             for holding in last.holdings:
                 holding.claims += 1
             claims += last.holdings
-            return last.linked
+            return last.encoded
         held = len(claims)
-        words: dict[Field, openflow.Term] = {}
+        words: list[Any] = []
         for term in terms:
             place, value, _ = term
             if not isinstance(function, Stage):
                 check_read(function, place)
-            word: Any = term
             if isinstance(place, Register):
-                word = self.register_term(place, value, claims)
-            words[word[0]] = merge_terms(words[word[0]], word) if word[0] in words else word
-        self._last = _Linked(function, terms, list(words.values()), claims[held:])
-        return self._last.linked
+                words.append(self.register_term(place, value, claims))
+            else:
+                words.append(term)
+        self._last = _Linked(function, terms, openflow.encode_match(words), claims[held:])
+        return self._last.encoded
 
     @property
     def layout(self) -> Layout:
