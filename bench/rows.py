@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from bench.contenders import CONTENDERS, Contender, Floor, Ovn, Portwright
+from bench.contenders import CONTENDERS, Contender, Floor, LateFloor, Ovn, Portwright
 from bench.row import Row, Side, labelled
 from bench.scenarios import binding, changes, neutron_restart, queue, restart, traffic
 from bench.scenarios.status import status_row
@@ -28,7 +28,7 @@ def rows(scale: float = 1) -> Iterator[Row]:
     yield _at_once(shared)
     yield _launch("apply-15", Workload(size(15), rules, own_groups=True))
     yield _launch("apply-50", distinct, idle_seconds=4 * scale)
-    yield _busy(distinct, newcomers=size(120, least=4))
+    yield _busy(distinct, idle_count=size(40))
     yield _one_rule(shared)
     yield _one_member(Workload(ports, 10), members=size(10_000, least=11))
     yield _queue(distinct)
@@ -42,13 +42,14 @@ def rows(scale: float = 1) -> Iterator[Row]:
 
 def one_port_rows(counts: Sequence[int], size: Callable[[int], int] = int) -> Iterator[Row]:
     near_floor = [_at_most(figure, 2, _FLOOR) for figure in (DHCP, RULES)]
-    for order, scenario, targets in (
-        ("State", binding.state_first, near_floor),
-        ("Plug", binding.plug_first, []),
+    with_late_floor: Sequence[type[Contender]] = *CONTENDERS, LateFloor
+    for order, scenario, contenders, targets in (
+        ("State", binding.state_first, with_late_floor, near_floor),
+        ("Plug", binding.plug_first, CONTENDERS, []),
     ):
         for count in counts:
             key, title = f"{order.lower()}-{count}", f"{order} first, {size(count):,} rules"
-            sides = _sides(scenario, CONTENDERS, Workload(1, size(count)))
+            sides = _sides(scenario, contenders, Workload(1, size(count)))
             yield Row(key, title, sides, targets, trials=5 if targets else 3)
 
 
@@ -67,11 +68,11 @@ def _launch(key: str, workload: Workload, idle_seconds: float = 0) -> Row:
     return Row(key, f"Launching apply, {_size(workload)} each", sides, targets)
 
 
-def _busy(load: Workload, newcomers: int) -> Row:
+def _busy(load: Workload, idle_count: int) -> Row:
     title = f"New port while {load.port_count * load.rule_count:,} rules load"
     worst, usual = Value(queue.LOADING, _OURS, percentile_99), Value(queue.IDLE, _OURS)
     target = Target("DHCP offer, 99th percentile ÷ idle median", worst, usual, 5)
-    return Row("busy", title, _sides(queue.newcomers, [Portwright], load, newcomers), [target])
+    return Row("busy", title, _sides(queue.newcomers, [Portwright], load, idle_count), [target])
 
 
 def _one_rule(workload: Workload) -> Row:

@@ -6,7 +6,9 @@ the peer gets number 1 and the workload's ports follow.
 
 import socket
 from collections.abc import Callable, Iterator, Sequence
+from threading import Thread
 
+from bench.ovsdb import Transaction
 from bench.workload import Workload
 from portwright import openflow
 from portwright.openflow import Action, Bits, Message, Term, fields, messages
@@ -60,6 +62,34 @@ class Floor(Contender):
         while self._unconfirmed:
             with self._unconfirmed.pop() as connection:
                 _confirm(connection)
+
+
+class LateFloor(Floor):
+    """Loads the rules ahead, and the rest as soon as the database shows the last device's number.
+
+    No agent can be sooner unless it plugs the device itself, since it cannot know that number.
+    """
+
+    name = "Late floor"
+
+    def prepare(self, workload: Workload) -> Callable[[], object]:
+        where = [["ofport", "==", _PEER + workload.port_count]]
+        absent = {"table": "Interface", "where": where, "columns": ["ofport"], "rows": []}
+        wait = {"op": "wait", "until": "!=", **absent}
+        numbered = Transaction(self.box.rundir / "db.sock", "Open_vSwitch", [wait])
+        load, open_ = (self._submitter([[*part(workload)]]) for part in (_rules, _forwarding))
+
+        def react() -> None:
+            numbered.finish()
+            open_()
+            self.wait()
+
+        def submit() -> None:
+            load()
+            numbered.send()
+            Thread(target=react, daemon=True).start()
+
+        return submit
 
 
 def _confirm(connection: socket.socket) -> None:

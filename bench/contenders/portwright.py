@@ -51,6 +51,10 @@ class Portwright(Agent):
             return self._poster("/v1/apply", {"ports": [_member(member)]})
         return self._poster("/v1/delete", {"kind": "ports", "ids": [member.id]})
 
+    def remove(self, workload: Workload) -> None:
+        for kind, values in (("ports", workload.ports), ("security_groups", workload.groups)):
+            self._poster("/v1/delete", {"kind": kind, "ids": [value.id for value in values]})()
+
     def wait(self) -> None:
         self.process.wait()
 

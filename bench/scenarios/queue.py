@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from itertools import cycle
 from typing import Any
 
 from bench import probe
@@ -20,46 +20,47 @@ LOADING = "DHCP offer while loading, ms"
 RATE = "Flows a second"
 
 _NEWCOMER_RULES = 10
-_IDLE_SHARE = 6  # one newcomer in so many arrives before the load
+_DEVICES = 8
 _GAP = 0.01
 
 
-def newcomers(contender: type[Portwright], load: Workload, count: int) -> Figures:
-    """Up to `count` new ports arrive one after another, before and while `load` is taken in."""
-    together = Workload(count, _NEWCOMER_RULES, own_groups=True, first=load.port_count)
-    singles = [Workload(1, _NEWCOMER_RULES, first=together.first + n) for n in range(count)]
+def newcomers(contender: type[Portwright], load: Workload, idle_count: int) -> Figures:
+    """New ports arrive one after another, before and while `load` is taken in.
+
+    Each leaves again, so that the last does not meet a larger network than the first: a broadcast
+    costs the switch a walk through every receiver's rules, again after each bundle.
+    """
+    together = Workload(_DEVICES, _NEWCOMER_RULES, own_groups=True, first=load.port_count)
+    singles = [Workload(1, _NEWCOMER_RULES, first=together.first + n) for n in range(_DEVICES)]
     with started(contender) as trial, ThreadPoolExecutor(1) as background:
         trial.plug(load)
         trial.plug(together)
-        submit = trial.contender.prepare(load)
-        arrivals = [_arrival(trial, single) for single in singles]
+        submit, turns = trial.contender.prepare(load), cycle(singles)
 
-        def arrive_until(done: Future[Any], spare: int) -> list[float]:
-            times = [arrivals.pop()()]
-            while not done.done() and len(arrivals) > spare:
-                times.append(arrivals.pop()())
+        def arrive_until(done: Future[Any]) -> list[float]:
+            times = [_visit(trial, next(turns))]
+            while not done.done():
+                times.append(_visit(trial, next(turns)))
             done.result()
             return times
 
-        figures = {IDLE: [arrivals.pop()() for _ in range(max(1, count // _IDLE_SHARE))]}
+        figures = {IDLE: [_visit(trial, next(turns)) for _ in range(idle_count)]}
         stored, loaded = background.submit(submit), background.submit(trial.contender.wait)
-        figures[STORING] = arrive_until(stored, spare=len(arrivals) * 3 // 4)
-        figures[LOADING] = arrive_until(loaded, spare=0)
+        figures[STORING] = arrive_until(stored)
+        figures[LOADING] = arrive_until(loaded)
+        trial.contender.prepare(singles[0])()
         trial.rest()
-        for workload in (load, singles[len(arrivals)]):
+        for workload in (load, singles[0]):
             trial.check(workload)
         return figures
 
 
-def _arrival(trial: Trial[Portwright], single: Workload) -> Callable[[], float]:
+def _visit(trial: Trial[Portwright], single: Workload) -> float:
     submit, goal = trial.contender.prepare(single), trial.dhcp_goal(single)
-
-    def arrive() -> float:
-        (milliseconds,) = probe.time_goals(submit, trial.peer, goal)
-        time.sleep(_GAP)
-        return milliseconds
-
-    return arrive
+    (milliseconds,) = probe.time_goals(submit, trial.peer, goal)
+    trial.contender.remove(single)
+    time.sleep(_GAP)
+    return milliseconds
 
 
 def drain(contender: type[Portwright], workload: Workload) -> Figures:
