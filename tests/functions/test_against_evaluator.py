@@ -7,7 +7,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.support.evaluator import PROTOCOLS, Evaluator
+from tests.support.evaluator import Evaluator
 from tests.support.generating import LOCAL, answer_to, frame_of, random_probes, random_state
 from tests.support.states import ROUTER
 
@@ -44,9 +44,8 @@ def run(host, states, packets):
     def check(random):
         state = random_state(random)
         host.load_state(state)
-        evaluator, probes, answers = Evaluator(state), random_probes(random, state, packets), []
-        if host.box.datapath == "system":  # Linux's conntrack finds all UDP-Lite invalid.
-            probes = [probe for probe in probes if probe[1].protocol != PROTOCOLS["udplite"]]
+        evaluator = Evaluator(state, kernel=host.box.datapath == "system")
+        probes, answers = random_probes(random, state, packets), []
         found = compare(host, evaluator, probes, state, tally)
         for (sender, packet), received in zip(probes, found, strict=True):
             # Some answers come from a port that never got the question.

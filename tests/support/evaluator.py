@@ -49,7 +49,8 @@ class Decision(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, state):
+    def __init__(self, state, kernel=False):
+        self.kernel = kernel
         self.networks, self.groups, self.address_groups, self.ports = (
             {value["id"]: value for value in state.get(kind, ())}
             for kind in ("networks", "security_groups", "address_groups", "ports")
@@ -87,7 +88,7 @@ class Evaluator:
             return self.by_rules(port, direction, packet).allowed
         if (port_id, OTHER_WAY[direction], packet.answers) in self.connections:
             return self.by_rules(port, OTHER_WAY[direction], packet.answers).allowed
-        if can_open(packet) and self.by_rules(port, direction, packet).allowed:
+        if can_open(packet, self.kernel) and self.by_rules(port, direction, packet).allowed:
             self.connections.add((port_id, direction, packet))
             return True
         return False
@@ -226,10 +227,16 @@ def icmpv6_type(packet):
     return packet.icmp[0] if packet.icmp and packet.version == 6 else None
 
 
-def can_open(packet):
-    """What conntrack does not call invalid as a first packet: no SYN-ACK, and only ICMP queries."""
+def can_open(packet, kernel):
+    """What conntrack does not call invalid as a first packet: no SYN-ACK, and only ICMP queries.
+
+    The kernel's does not look at a query's code, and refuses all UDP-Lite.
+    """
     if packet.icmp:
-        return packet.icmp in (((8, 0), (13, 0)) if packet.version == 4 else ((128, 0),))
+        type_, code = packet.icmp
+        return type_ in ((8, 13) if packet.version == 4 else (128,)) and (kernel or code == 0)
+    if kernel and packet.protocol == PROTOCOLS["udplite"]:
+        return False
     return not (packet.protocol == 6 and packet.answers)
 
 
