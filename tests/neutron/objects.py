@@ -91,18 +91,17 @@ class Host:
             for query in due:
                 ticket = self.mirror.ask([query])
                 if query.subject == HOSTED:
-                    ids = [
-                        r.id
-                        for r in self.database
-                        if r.type == "Port" and repr(HERE) in str(r.fields)
-                    ]
-                    self.mirror.answer_hosted(query, ticket, ids)
+                    self.mirror.answer_hosted(query, ticket, hosted(self.database))
                 else:
                     self.mirror.answer([query], ticket, [r for r in self.database if _in(query, r)])
             self.projection.refresh()
         change = self.projection.change(self.state)
         self.state.apply(change)
         return change
+
+
+def hosted(database):
+    return [r.id for r in database if r.type == "Port" and repr(HERE) in str(r.fields)]
 
 
 def _in(query, found):

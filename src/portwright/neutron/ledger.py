@@ -37,16 +37,15 @@ class Ledger:
             return
         placement, resource = local.placement, local.resource
         bound_here = placement.active_host == self._host
-        is_active = resource.fields.get("status") == "ACTIVE"
         early = told is not None or (self._early and not placement.arriving)
         if phase != "complete" and not (phase == "provider" and early):
             if phase != "provider":
-                misjudged = id_ not in self._told and bound_here and is_active
+                misjudged = id_ not in self._told and bound_here and local.is_active
                 self._lower(id_, owed=told is not None or misjudged)
             return
         now = _Told(placement.active_host, resource.revision)
         # The server sets a port down by itself when it binds it anew, and waits to hear from us.
-        reset = bound_here and (not is_active or (told and told.active_host != self._host))
+        reset = bound_here and (not local.is_active or (told and told.active_host != self._host))
         if told is None or (reset and told != now):
             self.up[id_] = None
         self._told[id_] = now

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from importlib.metadata import version
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from portwright.agent import service
 from portwright.agent.engine import Engine
@@ -24,11 +24,9 @@ from .heartbeat import agent_state
 from .resources import Fields
 from .retrying import persist
 from .secrets import Redacting, without_credentials
+from .source import Source
 from .stock import Settings
 from .survey import DeviceWatch, Survey, carries_anothers_flows, stock_agent_runs, survey
-
-if TYPE_CHECKING:
-    from .source import Source
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +78,6 @@ def _report(error: BaseException) -> int:
 
 async def _agent(setup: Setup) -> None:
     from .rpc import Server
-    from .source import Source
 
     config, settings = setup.config, setup.settings
     policy, server = read_policy(settings.policy_files), Server(setup)
@@ -133,7 +130,7 @@ async def _finish_adoption(engine: Engine, settings: Settings) -> None:
     await persist(lambda: retire_stock(engine.config, settings), (AgentError,))
 
 
-async def _reload_on_signal(source: "Source", settings: Settings) -> None:
+async def _reload_on_signal(source: Source, settings: Settings) -> None:
     asked = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked.set)
     while await asked.wait():

@@ -64,6 +64,10 @@ class Local:
     placement: Placement
     port: Port
 
+    @property
+    def is_active(self) -> bool:
+        return self.resource.fields.get("status") == "ACTIVE"
+
 
 class Projection:
     """`imposed` are the operator's own objects. `shown` are the local ports that the engine has."""

@@ -58,9 +58,7 @@ class Reporter:
         """Before an adoption. Only a port's report gets its network's forwarding entries, so one
         port of each that is up already is reported again."""
         chosen = self._one_for_each_network(
-            id_
-            for id_, local in self._shown.items()
-            if id_ in plugged and local.resource.fields.get("status") == "ACTIVE"
+            id_ for id_, local in self._shown.items() if id_ in plugged and local.is_active
         )
         if chosen:
             self._tunnels.asking(chosen)
@@ -98,8 +96,7 @@ class Reporter:
 
     def _is_awaited(self, id_: str) -> bool:
         local = self._seen[id_]
-        awaited = local.placement.arriving or local.resource.fields.get("status") != "ACTIVE"
-        return awaited and id_ not in self._failing
+        return (local.placement.arriving or not local.is_active) and id_ not in self._failing
 
     def _one_for_each_network(self, ids: Iterable[str]) -> dict[str, str]:
         """The server sends no table for a port that is bound elsewhere, but for an HA router's."""

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
@@ -19,10 +20,12 @@ from .projection import Projection
 from .reporting import Reporter
 from .resources import RULE, RULES, Fields, Resource
 from .retrying import persist
-from .rpc import Server
 from .stock import Settings
 from .tunnels import Tunnels
 from .versions import installed_versions
+
+if TYPE_CHECKING:
+    from .rpc import Server
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,9 @@ _RETRY_REFUSED = 30.0
 class Source:
     """`known` is set once the engine has the whole state. `listeners` are told of each change."""
 
-    def __init__(self, engine: Engine, server: Server, settings: Settings, report: Fields) -> None:
+    def __init__(
+        self, engine: Engine, server: "Server", settings: Settings, report: Fields
+    ) -> None:
         self.known = asyncio.Event()
         self.listeners: list[Callable[[], None]] = []
         self._engine = engine
