@@ -50,6 +50,40 @@ def test_a_migration_target_is_reported_when_complete_and_again_when_activated()
     assert reports(ledger, ("complete", local(3))) == ["up"]
 
 
+def rebound(*bindings):
+    """A live port as each of these bindings is pushed. The server has set it down."""
+    host = Host(network(), group(), port("a", status="ACTIVE"))
+    host.projection.set_device("a", present=True)
+    for revision, new in enumerate(bindings, 2):
+        unbound = {"binding_levels": []} if "unbound" in str(new) else {}
+        host.push(port("a", revision, bindings=[new], **unbound))
+        host.sync()
+        yield "complete", host.projection.shown["a"]
+
+
+def test_a_migration_source_is_silent_until_the_migration_is_called_off():
+    ledger, away = Ledger(HERE, "provider"), {"migrating_to": "there"}
+    reports(ledger, ("complete", local(status="ACTIVE")))
+    *begun, called_off = rebound(
+        binding(HERE, vif_type="unbound", profile=away), binding(HERE, profile=away), binding(HERE)
+    )
+    assert reports(ledger, *begun) == []
+    assert reports(ledger, called_off) == ["up"]
+
+
+def test_a_port_that_is_being_bound_elsewhere_is_not_reported_up():
+    ledger = Ledger(HERE, "provider")
+    reports(ledger, ("complete", local(status="ACTIVE")))
+    assert reports(ledger, *rebound(binding("there", vif_type="unbound"))) == []
+
+
+def test_a_replug_is_reported_though_a_failed_migration_has_left_its_mark():
+    ledger = Ledger(HERE, "provider")
+    known = local(bindings=[binding(HERE, profile={"migrating_to": "there"})])
+    reports(ledger, ("complete", known))
+    assert reports(ledger, ("waiting", known), ("complete", known)) == ["down", "up"]
+
+
 @pytest.mark.parametrize("phase", ["error", "down", "waiting"])
 def test_a_port_that_neutron_takes_for_active_is_reported_down_once(phase):
     ledger, known = Ledger(HERE, "provider"), local(status="ACTIVE")

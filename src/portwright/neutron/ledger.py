@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from portwright.agent.planner import Phase
 
+from .placement import is_leaving, is_rebinding
 from .projection import Local
 
 
@@ -43,6 +44,8 @@ class Ledger:
                 misjudged = id_ not in self._told and bound_here and local.is_active
                 self._lower(id_, owed=told is not None or misjudged)
             return
+        if told is not None and (is_rebinding(resource) or is_leaving(resource, self._host)):
+            return  # Nova would take our report for that of the port's next host (LP 1901707).
         now = _Told(placement.active_host, resource.revision)
         # The server sets a port down by itself when it binds it anew, and waits to hear from us.
         reset = bound_here and (not local.is_active or (told and told.active_host != self._host))

@@ -38,6 +38,12 @@ def is_rebinding(port: Resource) -> bool:
     return active.get("vif_type") == "unbound" and bool(active.get("host"))
 
 
+def is_leaving(port: Resource, host: str) -> bool:
+    """An inactive binding elsewhere is no sign of it: the last host keeps one after a migration,
+    and its deletion is not announced."""
+    return _migrating_to(port) not in (None, "", host)
+
+
 def place(port: Resource, host: str, *, plugged: bool) -> Placement | None:
     """`plugged` says that the integration bridge has a device for the port."""
     active = active_binding(port)

@@ -73,6 +73,18 @@ def test_a_migration_target_is_wired_before_it_is_bound_and_reported_once(cloud,
     assert peer.guest.connects(moved.ip, 22, timeout=30)
 
 
+def test_a_migration_source_leaves_the_report_to_the_target(cloud, ours, pair):
+    mover, peer, network, group = pair(ours, ours)
+    cloud.api.update("ports", mover.id, {"binding:profile": {"migrating_to": "stock"}})
+    # Pushes and reports keep their order, so one for the mover would come before this port's.
+    cloud.api.wait_for_status([cloud.boot(ours, cloud.port(network, ours, [group])).id])
+    cloud.api.wait_for_status([mover.id], "DOWN")
+    assert peer.guest.connects(mover.ip, 22, timeout=30)
+
+    cloud.api.update("ports", mover.id, {"binding:profile": {}})
+    cloud.api.wait_for_status([mover.id])
+
+
 def test_a_port_that_migrates_away_is_closed_here_and_reached_there(cloud, stock, ours, pair):
     mover, peer, _, _ = pair(ours, ours)
     bindings = f"ports/{mover.id}/bindings"
