@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 from portwright.neutron.mirror import Mirror
-from portwright.neutron.resources import MEMBERS, PORT, RULES, Query, read_resource
+from portwright.neutron.resources import HOSTED, MEMBERS, PORT, RULES, Query, read_resource
 
 from .objects import group, port, resource, rule, wire
 
@@ -88,6 +88,14 @@ def test_a_refusal_does_not_replace_an_earlier_answer():
     mirror.answer([WEB_RULES], mirror.ask([WEB_RULES]), [rule("a")])
     mirror.refuse(WEB_RULES, mirror.ask([WEB_RULES]), "broken")
     assert (mirror.refused, mirror.rules["web"].keys()) == ({}, {"a"})
+
+
+def test_an_answer_ends_a_refusal():
+    query = Query(HOSTED, "normal")
+    mirror = wanting(query)
+    mirror.refuse(query, mirror.ask([query]), "broken")
+    mirror.answer_hosted(query, mirror.ask([query]), [])
+    assert (mirror.refused, mirror.failed) == ({}, set())
 
 
 @pytest.mark.parametrize("junk", [None, [], {"id": "a"}, wire("Port"), wire("Router", id="a")])

@@ -33,7 +33,8 @@ _REMEMBERED = 100_000
 class Mirror:
     """`changed` has the objects and `RULES` that have changed, for the caller to take.
 
-    `claims` tells whether a port has anything to do with this host.
+    `claims` tells whether a port has anything to do with this host. `failed` are the queries whose
+    last asking was refused, and `refused` those of them that have no earlier answer.
     """
 
     def __init__(self, claims: Callable[[Resource], bool]) -> None:
@@ -43,6 +44,7 @@ class Mirror:
         self.hosted: dict[str, set[str]] = {}
         self.wanted: set[Query] = set()
         self.answered: set[Query] = set()
+        self.failed: set[Query] = set()
         self.refused: dict[Query, str] = {}
         self.changed: set[Query] = set()
         self._claims = claims
@@ -60,6 +62,7 @@ class Mirror:
         """Replaces what is wanted, and forgets all else."""
         dropped, self.wanted = self.wanted - queries, queries
         self.answered &= queries
+        self.failed &= queries
         self._doubted &= queries
         for query in dropped:
             self._asked.pop(query, None)
@@ -97,7 +100,6 @@ class Mirror:
             if when < ticket or revision <= resource.revision:
                 self._take(resource)
         for query in queries:
-            self.refused.pop(query, None)
             for held in self._scope(query):
                 _, when = self._heard.get(Query(held.type, held.id), (0, 0))
                 if held.id not in named and when < ticket:
@@ -110,8 +112,10 @@ class Mirror:
     def refuse(self, query: Query, ticket: int, cause: str) -> None:
         """The server cannot answer this one question. An earlier answer still stands."""
         had_answer = query in self.answered and query not in self.refused
-        if self._close(query, ticket) and not had_answer:
-            self.refused[query] = cause
+        if self._close(query, ticket):
+            self.failed.add(query)
+            if not had_answer:
+                self.refused[query] = cause
 
     def push(self, resource: Resource, *, deleted: bool) -> None:
         key = Query(resource.type, resource.id)
@@ -132,6 +136,8 @@ class Mirror:
         if self._asked.get(query) != ticket:
             return False
         del self._asked[query]
+        self.failed.discard(query)
+        self.refused.pop(query, None)
         self.answered.add(query)
         self.changed.add(query)
         return True

@@ -141,6 +141,6 @@ class Source:
                 self._wake.set()
                 await self._tunnels.synchronise()
                 self._reporter.repeat()
-            elif self._mirror.refused:
-                self._mirror.doubt(self._mirror.refused)
+            elif self._mirror.failed:
+                self._mirror.doubt(self._mirror.failed)
                 self._wake.set()
