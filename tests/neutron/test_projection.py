@@ -236,10 +236,20 @@ def test_stored_members_stand_until_the_server_can_list_them():
     restart(host, Query(MEMBERS, "peers"))
     assert "b" in host.state.ports
 
-    host.push(member, deleted=True)
+    host.database.remove(member)
     host.mirror.doubt(host.mirror.refused)
     host.sync()
     assert "b" not in host.state.ports
+
+
+@pytest.mark.parametrize("deleted", [True, False])
+def test_a_member_that_is_heard_to_leave_goes_though_the_server_cannot_list_the_rest(deleted):
+    members = [port(id_, host="there", groups=["peers"]) for id_ in "bc"]
+    host = Host(network(), group(), rule("r", remote_group_id="peers"), port("a"), *members)
+    restart(host, Query(MEMBERS, "peers"))
+    host.push(port("b", 2, host="there", groups=[]), deleted=deleted)
+    host.sync()
+    assert host.state.ports.keys() == {"a", "c"}
 
 
 def test_a_stored_port_that_the_server_cannot_send_shows_why():

@@ -58,6 +58,10 @@ class Mirror:
         """The `MEMBERS` and address groups that a group's rules name."""
         return self._remotes.get(group, ())
 
+    def has_heard_of(self, key: Query) -> bool:
+        """Whether a push or a reply has spoken of the object, held or not."""
+        return key in self._heard
+
     def want(self, queries: set[Query]) -> None:
         """Replaces what is wanted, and forgets all else."""
         dropped, self.wanted = self.wanted - queries, queries

@@ -70,20 +70,21 @@ class Local:
 
 
 class Projection:
-    """`imposed` are the operator's own objects. `shown` are the local ports that the engine has."""
+    """`imposed` are the operator's own objects. `shown` are the local ports that the engine has.
+    `kept` are the stored ports that stand only because the server cannot speak of them."""
 
     def __init__(self, config: Config, settings: Settings) -> None:
         self.mirror = Mirror(self._claims)
         self.imposed: tuple[StateObject, ...] = ()
         self.devices: set[str] = set()
         self.shown: dict[str, Local] = {}
+        self.kept: set[str] = set()
         self._config = config
         self._settings = settings
         self._placed: dict[str, Local] = {}
         self._groups: dict[str, SecurityGroup] = {}
         self._made: dict[Query, tuple[object, StateObject]] = {}
         self._dirty_ports: set[str] = set()
-        self._kept: set[str] = set()
         self._everything = True
 
     def set_device(self, port_id: str, *, present: bool) -> None:
@@ -115,8 +116,8 @@ class Projection:
         if self._everything:
             others.update(state.ports, self.mirror.held[PORT])
         self._everything = False
-        others.update(self._kept)
-        self._kept.clear()
+        others.update(self.kept)
+        self.kept.clear()
         remove: list[Key] = []
         for id_ in others - self.shown.keys():
             if (port := self._member(id_) or self._unconfirmed(state.ports.get(id_))) is not None:
@@ -176,6 +177,8 @@ class Projection:
         """A stored port that the server cannot speak of is not thereby gone."""
         if stored is None or stored.id in self.mirror.held[PORT]:
             return None
+        if self.mirror.has_heard_of(Query(PORT, stored.id)):
+            return None
         if self._config.is_local(stored):
             cause = self._refusal(Query(PORT, stored.id))
             kept = replace(stored, fault=cause) if cause else None
@@ -183,7 +186,7 @@ class Projection:
             queries = (Query(MEMBERS, group) for group in stored.security_groups)
             kept = stored if any(map(self._refusal, queries)) else None
         if kept is not None:
-            self._kept.add(stored.id)
+            self.kept.add(stored.id)
         return kept
 
     # What is needed

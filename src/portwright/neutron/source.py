@@ -125,7 +125,7 @@ class Source:
                 # It may be the rule that the server could not read.
                 mirror.doubt(query for query in mirror.refused if query.subject == RULES)
                 self._wake.set()
-        if mirror.changed:
+        if mirror.changed or any(resource.id in self._projection.kept for resource in resources):
             self._wake.set()
 
     async def _mend_gaps(self) -> None:
