@@ -96,3 +96,14 @@ def test_a_lost_deletion_is_caught_up_with_though_the_server_refuses_at_first(ru
             await until(lambda: not engine.state.security_groups["web"].rules)
 
     asyncio.run(scenario())
+
+
+def test_ports_do_not_wait_for_a_server_that_refuses_our_tunnel_address(running):
+    async def scenario():
+        server = Server(network(), group(), port("a"), refusing=["tunnel_sync"])
+        async with running(server) as (engine, _):
+            assert ("a" in engine.state.ports, engine.fabric.peers) == (True, ())
+            server.refusing.clear()
+            await until(lambda: engine.fabric.peers)
+
+    asyncio.run(scenario())

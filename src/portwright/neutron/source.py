@@ -141,6 +141,9 @@ class Source:
                 self._wake.set()
                 await self._tunnels.synchronise()
                 self._reporter.repeat()
-            elif self._mirror.failed:
+                continue
+            if self._mirror.failed:
                 self._mirror.doubt(self._mirror.failed)
                 self._wake.set()
+            if self._tunnels.refused:
+                await self._tunnels.announce()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 
+from .errors import Refused, Unreachable
 from .fdb import Fdb
 from .resources import Fields
 from .retrying import persist
@@ -24,10 +25,12 @@ _AFTER_ECHO = 0.5
 
 
 class Tunnels:
-    """`unasked` are the networks whose whole table the next report of a port should ask for."""
+    """`unasked` are the networks whose whole table the next report of a port should ask for.
+    `refused` says that the server did not accept this host's last announcement."""
 
     def __init__(self, engine: Engine, server: "Server") -> None:
         self.unasked: set[str] = set()
+        self.refused = False
         self._engine = engine
         self._server = server
         self._uplinks = engine.config.uplinks
@@ -56,13 +59,24 @@ class Tunnels:
             self._heard.set()
 
     async def synchronise(self) -> None:
-        """Announces this host, learns the others, and has every table asked for again."""
+        """Announces this host, and has every table asked for again."""
         self.unasked = set(self._networks)
-        if (local_ip := self._uplinks.local_ip) is not None:
-            self._announced = set()
-            peers = await persist(lambda: self._server.tunnel_peers(local_ip))
-            self._peers = self._announced.union(peers)
-            await self._write()
+        await self.announce()
+
+    async def announce(self) -> None:
+        """Learns the other hosts in return. A server without VXLAN refuses this every time, and
+        the ports must not wait for that."""
+        if (local_ip := self._uplinks.local_ip) is None:
+            return
+        self._announced, self.refused = set(), False
+        try:
+            peers = await persist(lambda: self._server.tunnel_peers(local_ip), (Unreachable,))
+        except Refused as error:
+            log.error("Neutron refuses this host's tunnel address: %s", error)
+            self.refused = True
+            return
+        self._peers = self._announced.union(peers)
+        await self._write()
 
     def asking(self, networks: Iterable[str]) -> None:
         for network in networks:
