@@ -12,7 +12,7 @@ from portwright.neutron.errors import Refused
 from portwright.neutron.resources import RULE
 from portwright.neutron.stock import Settings
 
-from .objects import CONFIG, group, hosted, network, port, rule
+from .objects import CONFIG, group, hosted, level, network, port, resource, rule, segment
 
 
 class Server:
@@ -105,5 +105,21 @@ def test_ports_do_not_wait_for_a_server_that_refuses_our_tunnel_address(running)
             assert ("a" in engine.state.ports, engine.fabric.peers) == (True, ())
             server.refusing.clear()
             await until(lambda: engine.fabric.peers)
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("network_id", ["net", "flat"])
+def test_a_port_whose_report_always_fails_holds_up_no_other(running, network_id):
+    flat = segment(network_type="flat", physical_network="physnet", segmentation_id=None)
+    where = {"binding_levels": [level(CONFIG.host, flat)]} if network_id == "flat" else {}
+    ports = port("bad"), port("good", network_id=network_id, status="ACTIVE", **where)
+
+    async def scenario():
+        server = Server(network(), resource("Network", "flat"), group(), *ports, refusing=["bad"])
+        async with running(server) as (engine, _):
+            for id_ in ("bad", "good"):
+                engine.records.set(id_, "complete")
+            await until(lambda: "good" in server.up)
 
     asyncio.run(scenario())

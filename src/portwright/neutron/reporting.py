@@ -76,18 +76,22 @@ class Reporter:
                         sweeps.create_task(self._tunnels.asked(networks))
 
     async def _take_turn(self) -> set[str]:
-        """One call for downs and one for ups. Returns the networks whose tables were asked for."""
+        """Downs, and then ups. Returns the networks whose tables were asked for."""
         ledger = self._ledger
         if ledger.down:
             await self._report(list(islice(ledger.down, self._batch)), up=False)
-        ready = [id_ for id_ in ledger.up if id_ not in ledger.down]
-        # After a restart every port is reported, and a new guest must not wait for that.
-        ready = list(filter(self._is_awaited, ready)) or ready
-        if chosen := self._one_for_each_network(ready):
-            return await self._refresh(dict(islice(chosen.items(), self._batch)))
-        if ready:
-            await self._report(ready[: self._batch], up=True)
+        chosen = dict(islice(self._one_for_each_network(self._ready()).items(), self._batch))
+        if chosen and (asked := await self._refresh(chosen)):
+            return asked
+        # Also after a failed refresh, which may fail for ever.
+        if others := [id_ for id_ in self._ready() if not self._would_ask(id_)]:
+            await self._report(others[: self._batch], up=True)
         return set()
+
+    def _ready(self) -> list[str]:
+        ready = [id_ for id_ in self._ledger.up if id_ not in self._ledger.down]
+        # After a restart every port is reported, and a new guest must not wait for that.
+        return list(filter(self._is_awaited, ready)) or ready
 
     def _observe(self, id_: str) -> None:
         record = self._engine.records.ports.get(id_)
@@ -98,17 +102,23 @@ class Reporter:
         local = self._seen[id_]
         return (local.placement.arriving or not local.is_active) and id_ not in self._failing
 
+    def _would_ask(self, id_: str) -> bool:
+        local = self._shown.get(id_)
+        if local is None or local.placement.arriving:
+            return False
+        return local.port.network_id in self._tunnels.unasked
+
     def _one_for_each_network(self, ids: Iterable[str]) -> dict[str, str]:
         """The server sends no table for a port that is bound elsewhere, but for an HA router's."""
-        host = self._engine.config.host
-        locals_ = (local for id_ in ids if (local := self._shown.get(id_)))
-        usable = (
-            local
-            for local in locals_
-            if local.port.network_id in self._tunnels.unasked and not local.placement.arriving
-        )
-        best_last = sorted(usable, key=lambda local: local.placement.active_host == host)
-        return {local.port.network_id: local.port.id for local in best_last}
+
+        def drawbacks(id_: str) -> tuple[bool, bool]:
+            elsewhere = self._shown[id_].placement.active_host != self._engine.config.host
+            return id_ in self._failing, elsewhere
+
+        chosen: dict[str, str] = {}
+        for id_ in sorted(filter(self._would_ask, ids), key=drawbacks):
+            chosen.setdefault(self._shown[id_].port.network_id, id_)
+        return chosen
 
     async def _refresh(self, chosen: Mapping[str, str]) -> set[str]:
         """Returns the networks whose tables are on their way."""
