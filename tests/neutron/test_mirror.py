@@ -5,7 +5,15 @@ from itertools import permutations
 import pytest
 
 from portwright.neutron.mirror import Mirror
-from portwright.neutron.resources import HOSTED, MEMBERS, PORT, RULES, Query, read_resource
+from portwright.neutron.resources import (
+    HOSTED,
+    MEMBERS,
+    PORT,
+    QOS_POLICY,
+    RULES,
+    Query,
+    read_resource,
+)
 
 from .objects import group, port, resource, rule, wire
 
@@ -30,6 +38,16 @@ def test_the_highest_revision_stands_whichever_comes_last(order):
     for index in order:
         events[index]()
     assert mirror.held[PORT]["a"].revision == 3
+
+
+def test_a_late_reply_does_not_undo_a_push_of_the_same_revision():
+    query = Query(QOS_POLICY, "gold")
+    mirror = wanting(query)
+    ticket = mirror.ask([query])
+    limited = resource(QOS_POLICY, "gold", rules=[wire("QosBandwidthLimitRule", max_kbps=1)])
+    mirror.push(limited, deleted=False)
+    mirror.answer([query], ticket, [resource(QOS_POLICY, "gold", rules=[])])
+    assert mirror.held[QOS_POLICY]["gold"] == limited
 
 
 def test_a_late_reply_brings_back_no_deleted_rule_and_drops_no_new_one():

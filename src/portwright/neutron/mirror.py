@@ -101,7 +101,8 @@ class Mirror:
         for resource in found if queries else ():
             named.add(resource.id)
             revision, when = self._heard.get(Query(resource.type, resource.id), (0, 0))
-            if when < ticket or revision <= resource.revision:
+            # A tie goes to the push: a QoS rule's change bears its policy's last revision.
+            if when < ticket or revision < resource.revision:
                 self._take(resource)
         for query in queries:
             for held in self._scope(query):
