@@ -46,8 +46,8 @@ class Server:
         try:
             self._transport = oslo_messaging.get_rpc_transport(setup.oslo)
             self._client = oslo_messaging.get_rpc_client(self._transport, oslo_messaging.Target())
-        except (oslo_messaging.MessagingException, ValueError) as error:
-            # Its message quotes the URL.
+        except Exception as error:
+            # Its message quotes the URL, or the part of a password that follows a `$`.
             raise ConfigError(f"transport_url cannot be used: {type(error).__name__}") from None
         self._first_timeout = float(setup.oslo.rpc_response_timeout)
 

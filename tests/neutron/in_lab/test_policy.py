@@ -116,6 +116,7 @@ def test_provider_rules_work_while_the_rest_waits_and_up_can_wait_too(
     [
         ("[agent]\nenable_distributed_routing = true", "(DVR)"),
         (f"[DEFAULT]\ntransport_url = rabbit://lab:{BROKER_PASSWORD}@host:port/", "transport_url"),
+        (f"[DEFAULT]\ntransport_url = rabbit://lab:${BROKER_PASSWORD}@host:port/", "transport_url"),
         (f"[DEFAULT]\npassword {BROKER_PASSWORD}", "more.ini:2"),
     ],
 )
