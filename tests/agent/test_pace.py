@@ -36,3 +36,22 @@ def test_under_a_rate_flows_are_paid_for_before_they_go():
     assert (pace.allowance(0), pace.allowance(0.05)) == (0, 50)
     pace.spend(200, 0.05)
     assert (pace.allowance(0.24), pace.allowance(0.26)) == (0, 50)
+
+
+def test_chunks_are_small_for_a_moment_after_a_change_has_had_to_wait():
+    pace = Pace(None)
+    pace.spend(CHUNK, 1)
+
+    pace.interrupted(1)
+
+    assert (pace.allowance(1.05), pace.allowance(1.2)) == (100, CHUNK)
+
+
+def test_the_change_that_fills_an_empty_queue_does_not_slow_it():
+    pace = Pace(None)
+    pace.spend(CHUNK, 1)
+    pace.rest()
+
+    pace.interrupted(2)
+
+    assert pace.allowance(2) == CHUNK

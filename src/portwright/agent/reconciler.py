@@ -240,6 +240,7 @@ class Reconciler:
             await self._end_replay(connection)
             return 0
         if self._has_urgent and not self.drift.overdue:
+            self._pace.interrupted(time.monotonic())
             self.waiters.mark_planned()
             self._take_urgent()
             await self._commit(connection)
@@ -276,6 +277,7 @@ class Reconciler:
         await self._land(connection)
         if more and (self._replaying or self._config.deferred_rate is None):
             self._send_ahead(connection)
+            await asyncio.sleep(0)  # Or the switch would idle until the next chunk is planned.
         else:
             await self._commit(connection)
         self._pace.spend(0 if self._replaying else added, time.monotonic())
