@@ -1,6 +1,6 @@
 """Matches on the wire: bare OXM TLVs, exactly as Open vSwitch itself would write them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 
 from .errors import ProtocolError
@@ -11,20 +11,26 @@ _KNOWN = {field.header >> 9: field for field in ALL_FIELDS}
 _EXPERIMENTER_CLASS = 0xFFFF
 
 
-def encode_match(terms: Iterable[Term]) -> bytes:
+def encode_match(terms: Sequence[Term]) -> bytes:
     """Encodes terms given in any order. Those on one field are merged, and must agree."""
-    by_rank: dict[int, Term] = {}
-    for term in terms:
-        rank = term[0].rank
-        by_rank[rank] = _merge(by_rank[rank], term) if rank in by_rank else term
-    encoded = b""
-    for rank in sorted(by_rank):
-        field, value, mask = by_rank[rank]
+    encoded, rank = b"", -1
+    for field, value, mask in terms:
+        if field.rank <= rank:
+            return encode_match(_in_order(terms))
+        rank = field.rank
         if mask == field.exact_mask:
             encoded += (field.exact_tlv | value).to_bytes(field.exact_size)
         elif mask:
             encoded += (field.masked_tlv | value << field.shift | mask).to_bytes(field.masked_size)
     return encoded
+
+
+def _in_order(terms: Sequence[Term]) -> list[Term]:
+    by_rank: dict[int, Term] = {}
+    for term in terms:
+        rank = term[0].rank
+        by_rank[rank] = _merge(by_rank[rank], term) if rank in by_rank else term
+    return [by_rank[rank] for rank in sorted(by_rank)]
 
 
 def _merge(one: Term, other: Term) -> Term:

@@ -177,7 +177,7 @@ class Compiler:
         keys: list[bytes] = []
         claims: list[Holding] = []
         scope = scope_of(subject)
-        quarantined, link, add = bool(self.quarantine), self.linker.link, self.flows.add
+        quarantined = bool(self.quarantine)
         for function, hook in self._hooks[type(subject)]:
             if quarantined and self.quarantine.holds(function.name, scope, name):
                 continue
@@ -186,8 +186,8 @@ class Compiler:
                 for flow in hook(subject):
                     if type(flow) is not Flow:
                         raise FlowError(f"it yielded {flow!r}, which is not a flow")
-                    key, instructions = link(function, flow, scope, claims)
-                    add(key, instructions)
+                    key, instructions = self.linker.link(function, flow, scope, claims)
+                    self.flows.add(key, instructions)
                     keys.append(key)
                     if len(keys) - first_key > MAX_FLOWS_PER_CALL:
                         raise FlowError(f"it yielded more than {MAX_FLOWS_PER_CALL} flows")

@@ -3,7 +3,9 @@
 from collections.abc import Hashable, Sequence
 from hashlib import blake2b
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from portwright import openflow
 from portwright.openflow import Bits, GroupSpec, MeterSpec
@@ -50,7 +52,7 @@ _HEADERS = frozenset(field for field in ALL_FIELDS if field.rank < XREGS[0].rank
 _OPEN_HEADERS = _HEADERS - frozenset(MANAGED)
 
 
-class _Linked(NamedTuple):
+class _Linked(Struct):
     function: Function | None
     terms: list[Term]
     encoded: bytes
@@ -74,12 +76,16 @@ class Linker:
         self, function: Function, flow: Flow, owner: Hashable, claims: list[Holding]
     ) -> tuple[bytes, bytes]:
         """The flow's key and instructions."""
-        table, name = flow.table, function.name
-        if table.owner != name or not 0 < flow.priority <= 0xFFFF or type(table) is Learned:
+        table, name, trusted = flow.table, function.name, isinstance(function, Stage)
+        if (
+            table.owner != function.name
+            or not 0 < flow.priority <= 0xFFFF
+            or type(table) is Learned
+        ):
             self._check_placement(function, flow)
         headers: list[Any] = []
         registers = []
-        readable = _HEADERS if isinstance(function, Stage) else _OPEN_HEADERS
+        readable = _HEADERS if trusted else _OPEN_HEADERS
         for term in flow.match:
             if term[0] in readable:
                 headers.append(term)
@@ -89,7 +95,7 @@ class Linker:
         key = openflow.flow_key(self._layout.numbers[table], flow.priority, match)
         instructions = self._instructions.get((table, flow.actions))
         if instructions is None:
-            if not isinstance(function, Stage):
+            if not trusted:
                 check_actions(function, table, flow.actions)
             held = len(claims)
             linked = _Translation(self, function, table, owner, claims).actions(flow.actions)
