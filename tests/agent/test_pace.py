@@ -14,7 +14,7 @@ def settled(pace, seconds_for):
 def test_chunks_shrink_on_a_slow_switch_and_grow_again():
     pace = Pace(None)
 
-    assert 195 <= settled(pace, lambda flows: flows / 25_000) <= 205
+    assert 195 <= settled(pace, lambda flows: flows / 20_000) <= 205
     assert settled(pace, lambda flows: flows / 100_000) >= CHUNK - 1
 
 

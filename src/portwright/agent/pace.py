@@ -8,7 +8,7 @@ for before they are sent.
 from .backlog import CHUNK
 
 _TICK = 0.05
-_CHUNK_SECONDS = 0.008
+_CHUNK_SECONDS = 0.01
 # Below this, a bundle's two round trips would cost more than its flows.
 _SMALLEST_CHUNK = 100
 _BURST_SECONDS = 0.1

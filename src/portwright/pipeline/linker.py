@@ -77,11 +77,7 @@ class Linker:
     ) -> tuple[bytes, bytes]:
         """The flow's key and instructions."""
         table, name, trusted = flow.table, function.name, isinstance(function, Stage)
-        if (
-            table.owner != function.name
-            or not 0 < flow.priority <= 0xFFFF
-            or type(table) is Learned
-        ):
+        if table.owner != name or not 0 < flow.priority <= 0xFFFF or type(table) is Learned:
             self._check_placement(function, flow)
         headers: list[Any] = []
         registers = []
