@@ -30,7 +30,7 @@ SPECS = (
 )
 CASES = [
     (a.Output(40000),),
-    (a.Output(f.PORT_LOCAL), a.IN_PORT_OUT),
+    (a.Output(f.PORT_LOCAL), a.Output(f.PORT_IN), a.NORMAL),
     (CLEAR_IN_PORT, a.Output(1)),
     (a.SetField(f.XREGS[0], 0, 1 << 63), a.SetField(f.XREGS[0], 5, 0xFFFFFFFF)),
     (a.Move(Bits(f.TUN_ID, 0, 24), Bits(f.METADATA, 8, 24)),),
@@ -48,12 +48,11 @@ CASES = [
     (a.Meter(1), a.Resubmit(9)),
     (a.Controller(b""),),
     (a.Controller(b"\x01\x02\x03\x04\x05"),),
-    (a.Controller(b"four", max_len=128, meter=1),),
+    (a.Controller(b"four", meter=1),),
     (a.PushVlan(), a.SetField(f.VLAN_VID, 0x1005)),
     (a.PopVlan(),),
-    (a.DecTtl(),),
     (a.Learn(9, 5, 0xAB, SPECS),),
-    (a.Learn(9, 5, 0, SPECS, idle_timeout=3, hard_timeout=300, limit=99, delete_learned=False),),
+    (a.Learn(9, 5, 0, SPECS, hard_timeout=300, limit=99),),
 ]
 READ_ONLY = {f.ETH_TYPE, f.IP_PROTO, f.IP_FRAG, f.TCP_FLAGS}
 READ_ONLY |= {f.CT_STATE, f.CT_ZONE, f.CT_MARK, f.CT_NW_PROTO, f.CT_TP_DST}

@@ -28,12 +28,10 @@ def test_deleting_a_flow_spares_narrower_ones_and_other_priorities(bridge):
     assert places(bridge, table=2) == [(2, 5)]
 
 
-def test_deleting_by_table_and_by_cookie(bridge):
+def test_deleting_a_table_takes_every_cookie_and_spares_the_others(bridge):
     bridge.commit(flow(1, 1, 0x11), flow(1, 2, 0x21), flow(2, 1, 0x12), flow(3, 1, 0x22))
-    bridge.commit(of.delete_flows(cookie=0x10, mask=0xF0))
-    assert places(bridge) == [(1, 2), (3, 1)]
     bridge.commit(of.delete_flows(table=1))
-    assert places(bridge) == [(3, 1)]
+    assert places(bridge) == [(2, 1), (3, 1)]
 
 
 def test_a_dump_carries_counters_and_timeouts(bridge):

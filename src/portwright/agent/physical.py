@@ -19,12 +19,11 @@ from .uplink_ports import patch_name
 
 log = logging.getLogger(__name__)
 
-_NORMAL = 0xFFFFFFFA
 _COOKIE = cookie_of("physical")
 _FLOW = (
     openflow.flow_key(0, 0, b""),
     _COOKIE,
-    openflow.encode_instructions([actions.Output(_NORMAL)]),
+    openflow.encode_instructions([actions.NORMAL]),
 )
 _FAULTS = (OSError, OvsdbError, ProtocolError, Rejected)
 _RETRY = 0.1

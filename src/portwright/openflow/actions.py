@@ -15,6 +15,7 @@ from .wire import MAX_LENGTH, NICIRA, padded
 
 _APPLY_ACTIONS = 4
 _NO_TABLE = 0xFF
+_DELETE_LEARNED = 2
 # The 16-bit form of in_port, which is the only one that OVS lets an action set.
 _SHORT_IN_PORT = Field("in_port", 0, 16, Notation.DECIMAL, rank=IN_PORT.rank, maskable=False)
 
@@ -257,13 +258,10 @@ class Controller(Action):
     """Sends the packet to us, with `userdata`, at no more than the rate of `meter`."""
 
     userdata: bytes
-    max_len: int = 0xFFFF
     meter: int | None = None
 
     def encode(self) -> bytes:
         body = bytes(6)
-        if self.max_len != 0xFFFF:
-            body += pack("!HHH2x", 0, 8, self.max_len)
         if self.userdata:
             body += padded(pack("!HH", 3, 4 + len(self.userdata)) + self.userdata)
         if self.meter:
@@ -271,7 +269,7 @@ class Controller(Action):
         return _nicira(37, body)
 
     def __str__(self) -> str:
-        parts = [f"max_len={self.max_len}"] if self.max_len != 0xFFFF else []
+        parts = []
         if self.userdata:
             parts.append(f"userdata={self.userdata.hex('.')}")
         if self.meter:
@@ -299,17 +297,6 @@ class PopVlan(Action):
 
     def __str__(self) -> str:
         return "pop_vlan"
-
-
-@dataclass(frozen=True, slots=True)
-class DecTtl(Action):
-    """Decrements the IP TTL, and stops at a packet that has none left."""
-
-    def encode(self) -> bytes:
-        return _tlv(24, b"")
-
-    def __str__(self) -> str:
-        return "dec_ttl"
 
 
 @dataclass(frozen=True, slots=True)
@@ -356,21 +343,19 @@ class LearnLoad(_LearnSpec):
 
 @dataclass(frozen=True, slots=True)
 class Learn(Action):
-    """Adds a flow made from this packet. `limit` caps the flows with this table and cookie."""
+    """Adds a flow made from this packet. `limit` caps the flows with this table and cookie, and
+    they are deleted with the last flow that teaches them."""
 
     table: int
     priority: int
     cookie: int
     specs: tuple[LearnMatch | LearnLoad, ...]
-    idle_timeout: int = 0
     hard_timeout: int = 0
     limit: int = 0
-    delete_learned: bool = True
 
     def encode(self) -> bytes:
-        flags = 2 if self.delete_learned else 0
-        body = pack("!HH", self.idle_timeout, self.hard_timeout)
-        body += pack("!HQHB5x", self.priority, self.cookie, flags, self.table)
+        body = pack("!2xHH", self.hard_timeout, self.priority)
+        body += pack("!QHB5x", self.cookie, _DELETE_LEARNED, self.table)
         specs = b"".join(spec.encode() for spec in self.specs)
         if self.limit:
             return _nicira(45, body + pack("!I4x", self.limit) + specs)
@@ -378,15 +363,13 @@ class Learn(Action):
 
     def __str__(self) -> str:
         parts = [f"table={self.table}", f"priority={self.priority}", f"cookie={self.cookie:#x}"]
-        optional = ("idle_timeout", "hard_timeout", "limit")
+        optional = ("hard_timeout", "limit")
         parts += [f"{name}={value}" for name in optional if (value := getattr(self, name))]
-        if self.delete_learned:
-            parts.append("delete_learned")
-        return f"learn({','.join([*parts, *map(str, self.specs)])})"
+        return f"learn({','.join([*parts, 'delete_learned', *map(str, self.specs)])})"
 
 
-IN_PORT_OUT = Output(PORT_IN)
-"""Sends the packet back where it came from."""
+NORMAL = Output(0xFFFFFFFA)
+"""Leaves the packet to the bridge's own learning switch."""
 
 CLEAR_IN_PORT = SetField(_SHORT_IN_PORT, PORT_ANY & 0xFFFF)
 """Forgets where the packet came from, so that `Output` can send it there."""

@@ -42,7 +42,6 @@ from .function import Function
 from .metadata import DESTINATION, MANAGER
 from .text import describe_action
 
-_NORMAL = 0xFFFFFFFA
 _OBSERVING = (Set, Move, Push, Pop, Call, Copy, Learn, SendToAgent)
 _TUNNEL = (fields.TUN_ID, fields.TUN_SRC, fields.TUN_DST)
 MANAGED = (fields.IN_PORT, fields.METADATA, *fields.XREGS, *_TUNNEL)
@@ -199,7 +198,7 @@ def _check_stack(actions: Sequence[object]) -> None:
 
 
 def _refusal(action: object) -> str:
-    if action == wire.Output(_NORMAL) or (isinstance(action, str) and action.upper() == "NORMAL"):
+    if action == wire.NORMAL or (isinstance(action, str) and action.upper() == "NORMAL"):
         return "NORMAL would bypass the receivers' functions; end the flow with NEXT"
     if isinstance(action, wire.Output):
         return "a bare output would bypass the receiver's functions; use Redirect or Copy"
