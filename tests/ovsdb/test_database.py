@@ -57,18 +57,18 @@ def test_adding_a_port_is_idempotent_and_updates_in_place(sandbox, run, db):
         return run(db.add_port("br0", "p", **settings | changes))
 
     sandbox.add_bridge("br0")
-    assert add(ofport_request=40000, tag=7)
-    assert not add(ofport_request=40000, tag=7)
+    assert add(ofport_request=40000)
+    assert not add(ofport_request=40000)
     assert not add()
     uuid = get(sandbox, "Interface", "p", "_uuid")
     sandbox.vsctl("set", "Interface", "p", "external_ids:theirs=x")
+    sandbox.vsctl("set", "Port", "p", "tag=8")
     hostile = 'a"b\\ }'
     for change in (
         {"external_ids": {"iface-id": hostile}},
         {"options": {"peer": "b"}},
         {"type": "internal", "options": {}},
         {"mtu_request": 1400},
-        {"tag": 8},
     ):
         assert add(**change)
         assert not add(**change)
@@ -106,18 +106,11 @@ def test_deleting_a_port_says_whether_there_was_one(sandbox, run, db):
 
 def test_a_refused_transaction_gives_the_cause(sandbox, run, db):
     sandbox.add_bridge("br0")
-    with pytest.raises(OvsdbError, match=r"constraint violation.*5000"):
-        run(db.add_port("br0", "p", tag=5000))
+    with pytest.raises(OvsdbError, match=r"constraint violation.*70000"):
+        run(db.add_port("br0", "p", ofport_request=70000))
     with pytest.raises(OvsdbError, match="Nothing"):
         run(db.transact({"op": "select", "table": "Nothing", "where": []}))
     assert sandbox.vsctl("list-ports", "br0").split() == []
-
-
-def test_version_is_what_the_database_records(sandbox, run, db):
-    sandbox.vsctl("clear", "Open_vSwitch", ".", "ovs_version")
-    assert run(db.version()) is None
-    sandbox.vsctl("set", "Open_vSwitch", ".", "ovs_version=3.1.0")
-    assert run(db.version()) == "3.1.0"
 
 
 def test_loss_fails_pending_and_later_calls(sandbox, run, db):

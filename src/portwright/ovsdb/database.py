@@ -84,11 +84,6 @@ class Database:
         """The first row of each selection."""
         return [next(iter(result["rows"]), None) for result in await self.transact(*selections)]
 
-    async def version(self) -> str | None:
-        """The version of Open vSwitch, if its start-up script recorded it."""
-        (row,) = await self._select(select(_ROOT, [], "ovs_version"))
-        return optional(row["ovs_version"]) if row else None
-
     async def bridges(self) -> dict[str, Bridge]:
         columns = ("name", "datapath_type", "fail_mode", "protocols")
         (result,) = await self.transact(select("Bridge", [], *columns))
@@ -154,17 +149,16 @@ class Database:
         options: Mapping[str, str] = _NONE,
         ofport_request: int | None = None,
         mtu_request: int | None = None,
-        tag: int | None = None,
     ) -> bool:
         """Makes a port stand as described, and says whether that changed anything.
 
         On an existing port, other `external_ids` stay, and so does a column given as None.
         """
         numbers = {"ofport_request": ofport_request, "mtu_request": mtu_request}
-        wanted = _Port(name, type, external_ids, options, _given(numbers), _given({"tag": tag}))
+        wanted = _Port(name, type, external_ids, options, _given(numbers))
         async with self._changing:
             port, interface = await self._select(
-                select("Port", named(name), "_uuid", "tag"),
+                select("Port", named(name), "_uuid"),
                 select("Interface", named(name), "type", "external_ids", "options", *numbers),
             )
             if port is None:
@@ -177,7 +171,7 @@ class Database:
                 raise OvsdbError(f"port {name} is a bond, or has just been deleted")
             if owner["name"] != bridge:
                 raise OvsdbError(f"port {name} is on bridge {owner['name']}, not on {bridge}")
-            if changes := wanted.changes(port, interface):
+            if changes := wanted.changes(interface):
                 await self.transact(*changes)
             return bool(changes)
 
@@ -268,8 +262,7 @@ class _Port:
     type: str
     external_ids: Mapping[str, str]
     options: Mapping[str, str]
-    interface_numbers: Row
-    port_numbers: Row
+    numbers: Row
 
     def creation(self, bridge: str) -> list[Operation]:
         interface = {
@@ -280,15 +273,15 @@ class _Port:
         }
         port = {"name": self.name, "interfaces": inserted("interface")}
         return [
-            insert("Interface", "interface", interface | self.interface_numbers),
-            insert("Port", "port", port | self.port_numbers),
+            insert("Interface", "interface", interface | self.numbers),
+            insert("Port", "port", port),
             mutate("Bridge", named(bridge), ["ports", "insert", inserted("port")]),
         ]
 
-    def changes(self, port: Row, interface: Row) -> list[Operation]:
+    def changes(self, interface: Row) -> list[Operation]:
         where = named(self.name)
         changes = []
-        columns = _differing(self.interface_numbers, interface)
+        columns = _differing(self.numbers, interface)
         if (interface["type"] or "system") != (self.type or "system"):
             columns["type"] = self.type
         if dict(interface["options"][1]) != dict(self.options):
@@ -299,8 +292,6 @@ class _Port:
             forget = ["external_ids", "delete", as_set(self.external_ids)]
             write = ["external_ids", "insert", as_map(self.external_ids)]
             changes.append(mutate("Interface", where, forget, write))
-        if columns := _differing(self.port_numbers, port):
-            changes.append(update("Port", where, columns))
         return changes
 
 
