@@ -1,6 +1,7 @@
 """Watching and changing Open vSwitch's bridges and interfaces, and calling `ovs-vswitchd`."""
 
-from .database import Bridge, Database
+from .changes import Bridge
+from .database import Database
 from .jsonrpc import OvsdbError
 from .replica import Interface
 from .unixctl import appctl

@@ -1,48 +1,27 @@
-"""The Open vSwitch database: bridges and ports, changed as little as will do.
-
-Others write here too (libvirt, os-vif, operators), so nothing is recreated, and a column or key
-that we were not asked about is left alone.
-"""
+"""The connection to the Open vSwitch database: reading, watching and changing it."""
 
 import asyncio
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Self
 
+from .changes import ROOT, Bridge, WantedPort, adoption, new_bridge, protocol_changes
 from .jsonrpc import OvsdbError, describe_error
 from .notation import (
     Operation,
     Row,
-    as_map,
-    as_set,
-    insert,
-    inserted,
     members,
     mutate,
     named,
     optional,
     select,
-    update,
 )
 from .peer import Peer
 from .replica import Interface, Replica, monitored_tables
 
-# The name of both the database and its root table.
-_ROOT = "Open_vSwitch"
-_PROTOCOL = "OpenFlow15"
 _NONE: Mapping[str, str] = MappingProxyType({})
 _UNINITIALISED = "the database is not initialised: run `ovs-vsctl --no-wait init`"
-
-
-@dataclass(frozen=True, slots=True)
-class Bridge:
-    """A bridge's settings. No `protocols` means the switch's defaults."""
-
-    datapath_type: str
-    fail_mode: str | None
-    protocols: tuple[str, ...]
 
 
 class Database:
@@ -66,7 +45,7 @@ class Database:
 
     async def transact(self, *operations: Operation) -> list[dict[str, Any]]:
         """Runs RFC 7047 operations, all or none, and returns their results."""
-        results: list[dict[str, Any]] = await self._peer.call("transact", _ROOT, *operations)
+        results: list[dict[str, Any]] = await self._peer.call("transact", ROOT, *operations)
         for result in results:
             if result and "error" in result:
                 raise OvsdbError(describe_error(result))
@@ -101,16 +80,16 @@ class Database:
         async with self._changing:
             bridge = (await self.bridges()).get(name)
             if bridge is None:
-                *_, linked = await self.transact(*_new_bridge(name, datapath or "system"))
+                *_, linked = await self.transact(*new_bridge(name, datapath or "system"))
                 if not linked["count"]:
                     raise OvsdbError(_UNINITIALISED)
-            elif changes := _adoption(name, bridge, datapath):
+            elif changes := adoption(name, bridge, datapath):
                 await self.transact(*changes)
 
     async def allow_openflow(self, name: str) -> bool:
         """Lets us speak to a bridge that is otherwise left alone. Says whether it exists."""
         bridge = (await self.bridges()).get(name)
-        if bridge is not None and (changes := _protocol_changes(name, bridge)):
+        if bridge is not None and (changes := protocol_changes(name, bridge)):
             await self.transact(*changes)
         return bridge is not None
 
@@ -132,12 +111,12 @@ class Database:
                 first = False
                 on_change(changes)
 
-        await self._peer.monitor(_ROOT, monitored_tables(bridge), on_update)
+        await self._peer.monitor(ROOT, monitored_tables(bridge), on_update)
 
     async def watch_fail_mode(self, bridge: str, on_change: Callable[[], None]) -> None:
         """Calls back before returning, and then whenever the bridge's fail mode may differ."""
         tables = {"Bridge": [{"columns": ["fail_mode"], "where": named(bridge)}]}
-        await self._peer.monitor(_ROOT, tables, lambda _: on_change())
+        await self._peer.monitor(ROOT, tables, lambda _: on_change())
 
     async def add_port(
         self,
@@ -155,7 +134,7 @@ class Database:
         On an existing port, other `external_ids` stay, and so does a column given as None.
         """
         numbers = {"ofport_request": ofport_request, "mtu_request": mtu_request}
-        wanted = _Port(name, type, external_ids, options, _given(numbers))
+        wanted = WantedPort(name, type, external_ids, options, _given(numbers))
         async with self._changing:
             port, interface = await self._select(
                 select("Port", named(name), "_uuid"),
@@ -189,9 +168,9 @@ class Database:
         """Waits until `ovs-vswitchd` has applied every change so far, and watches have seen it."""
         async with self._changing:
             if self._applied is None:
-                await self._peer.monitor(_ROOT, {_ROOT: [{"columns": ["cur_cfg"]}]}, self._advance)
+                await self._peer.monitor(ROOT, {ROOT: [{"columns": ["cur_cfg"]}]}, self._advance)
         _, result = await self.transact(
-            mutate(_ROOT, [], ["next_cfg", "+=", 1]), select(_ROOT, [], "next_cfg")
+            mutate(ROOT, [], ["next_cfg", "+=", 1]), select(ROOT, [], "next_cfg")
         )
         if not result["rows"]:
             raise OvsdbError(_UNINITIALISED)
@@ -204,7 +183,7 @@ class Database:
 
     def _advance(self, tables: Any) -> None:
         self._applied = self._applied or 0
-        for change in tables.get(_ROOT, {}).values():
+        for change in tables.get(ROOT, {}).values():
             for row in change.values():
                 self._applied = (row or {}).get("cur_cfg", 0)
         self._progress.set()
@@ -216,84 +195,3 @@ def _given(columns: Row) -> Row:
 
 def _holding(port: Row) -> list[list[Any]]:
     return [["ports", "includes", port["_uuid"]]]
-
-
-def _new_bridge(name: str, datapath: str) -> list[Operation]:
-    bridge = {
-        "name": name,
-        "datapath_type": datapath,
-        "fail_mode": "secure",
-        "other_config": as_map({"disable-in-band": "true"}),
-        "ports": inserted("port"),
-    }
-    return [
-        insert("Interface", "interface", {"name": name, "type": "internal"}),
-        insert("Port", "port", {"name": name, "interfaces": inserted("interface")}),
-        insert("Bridge", "bridge", bridge),
-        mutate(_ROOT, [], ["bridges", "insert", inserted("bridge")]),
-    ]
-
-
-def _adoption(name: str, bridge: Bridge, datapath: str | None) -> list[Operation]:
-    if datapath is not None and (datapath or "system") != bridge.datapath_type:
-        raise OvsdbError(
-            f"bridge {name} has datapath type {bridge.datapath_type}, not {datapath or 'system'}. "
-            f"Leave the datapath out of the settings, or, if nothing uses the bridge, remove it "
-            f"with `ovs-vsctl del-br {name}`"
-        )
-    changes = []
-    # Any change to the fail mode wipes the flows.
-    if bridge.fail_mode != "secure":
-        changes.append(update("Bridge", named(name), {"fail_mode": "secure"}))
-    return changes + _protocol_changes(name, bridge)
-
-
-def _protocol_changes(name: str, bridge: Bridge) -> list[Operation]:
-    if bridge.protocols and _PROTOCOL not in bridge.protocols:
-        return [mutate("Bridge", named(name), ["protocols", "insert", _PROTOCOL])]
-    return []
-
-
-@dataclass(frozen=True, slots=True)
-class _Port:
-    """A port with one interface, as it should stand."""
-
-    name: str
-    type: str
-    external_ids: Mapping[str, str]
-    options: Mapping[str, str]
-    numbers: Row
-
-    def creation(self, bridge: str) -> list[Operation]:
-        interface = {
-            "name": self.name,
-            "type": self.type,
-            "external_ids": as_map(self.external_ids),
-            "options": as_map(self.options),
-        }
-        port = {"name": self.name, "interfaces": inserted("interface")}
-        return [
-            insert("Interface", "interface", interface | self.numbers),
-            insert("Port", "port", port),
-            mutate("Bridge", named(bridge), ["ports", "insert", inserted("port")]),
-        ]
-
-    def changes(self, interface: Row) -> list[Operation]:
-        where = named(self.name)
-        changes = []
-        columns = _differing(self.numbers, interface)
-        if (interface["type"] or "system") != (self.type or "system"):
-            columns["type"] = self.type
-        if dict(interface["options"][1]) != dict(self.options):
-            columns["options"] = as_map(self.options)
-        if columns:
-            changes.append(update("Interface", where, columns))
-        if not self.external_ids.items() <= dict(interface["external_ids"][1]).items():
-            forget = ["external_ids", "delete", as_set(self.external_ids)]
-            write = ["external_ids", "insert", as_map(self.external_ids)]
-            changes.append(mutate("Interface", where, forget, write))
-        return changes
-
-
-def _differing(wanted: Row, row: Row) -> Row:
-    return {column: value for column, value in wanted.items() if optional(row[column]) != value}
