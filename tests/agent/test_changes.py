@@ -14,7 +14,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from portwright.agent.writer import compare_flows, write
+from portwright.agent.comparing import compare_flows
+from portwright.agent.writer import write
 from portwright.openflow import Connection, delete_flows
 from portwright.testing import Sandbox
 from tests.support import generating

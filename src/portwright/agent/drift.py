@@ -20,7 +20,8 @@ from portwright.openflow import (
 from portwright.pipeline import Learned
 from portwright.pipeline.manager import Manager, Update
 
-from .writer import Difference, compare_flows, compare_resources, write
+from .comparing import Difference, compare_flows, compare_resources
+from .writer import write
 
 log = logging.getLogger(__name__)
 

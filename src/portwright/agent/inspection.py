@@ -17,8 +17,8 @@ from portwright.pipeline.quarantine import Scope, scopes_of_port
 from portwright.pipeline.stages import Stage
 from portwright.pipeline.text import describe_actions, describe_match
 
+from .comparing import is_learned
 from .errors import NotFound
-from .writer import is_learned
 
 _NAMED_AT_ONCE = 200
 

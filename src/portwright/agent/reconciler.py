@@ -22,6 +22,7 @@ from portwright.pipeline.quarantine import Failure
 from portwright.policy import Directory, ProviderChooser
 
 from .backlog import CHUNK
+from .comparing import compare_flows, compare_resources
 from .config import Config
 from .drift import Drift
 from .fabric import Fabric
@@ -33,7 +34,7 @@ from .planner import Phase, Planner
 from .records import Records
 from .switch import Switch
 from .waiters import Waiters, release
-from .writer import Refused, compare_flows, compare_resources, write
+from .writer import Refused, write
 from .zones import ZoneLimits
 
 log = logging.getLogger(__name__)

@@ -16,6 +16,7 @@ from portwright.pipeline.manager import Manager
 from portwright.policy import Directory, ProviderChooser
 
 from .backlog import CHUNK
+from .comparing import compare_flows
 from .devices import Devices
 from .drift import describe_flow
 from .engine import Engine
@@ -23,7 +24,6 @@ from .errors import AgentError
 from .fabric import ALL_PEERS, Fabric, Overlay
 from .planner import Planner
 from .switch import HOW_TO_START
-from .writer import compare_flows
 
 _ATTEMPTS = 20
 _LISTED = 50
