@@ -10,8 +10,9 @@ from contextlib import asynccontextmanager, suppress
 
 from aiohttp.web import RouteDef
 
-from .api import Api, check_socket_is_free, serving
+from .api import Api
 from .config import Config
+from .control_socket import check_socket_is_free, serving
 from .engine import Engine
 from .errors import AgentError
 from .extensions import load_functions
