@@ -17,6 +17,7 @@ from portwright.openflow import split_key
 from portwright.policy import Clause, GroupOutline, Member
 
 from .allotments import Allotments, Holding
+from .chain import Chain
 from .checks import malformation
 from .declarations import Flow
 from .errors import FlowError, Overlap
@@ -27,7 +28,7 @@ from .linker import Linker
 from .matches import on_port
 from .prerequisites import unmet_prerequisite
 from .quarantine import HOST, Failure, Quarantine, Scope
-from .stages import Attachment, Chain, Deflector, Stage
+from .stages import Attachment, Deflector, Stage
 from .subjects import BoundPort, Piece, RemotePort, Segment, Uplink
 from .text import describe_match
 

@@ -1,4 +1,4 @@
-"""The fixed stages, which alone know OpenFlow port numbers, and the links between functions.
+"""The fixed stages, which alone know OpenFlow port numbers.
 
     tagging -> egress functions -> output -> deflector -> ingress functions -> input
 
@@ -8,7 +8,6 @@ A port with no flows here is closed: nothing that it sends is tagged, and nothin
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 
 from msgspec import Struct
 
@@ -25,9 +24,8 @@ from portwright.openflow.fields import (
 )
 
 from .actions import Fan, Fork, Goto, Set, Spread
-from .declarations import DONE, DROP, AnyTable, Drops, Flow, Lookup, Register, Slot, Table, Term
+from .declarations import DONE, DROP, AnyTable, Flow, Lookup, Register, Table
 from .function import EGRESS, INGRESS, Function
-from .layout import Layout
 from .matches import UNTAGGED, on_port
 from .metadata import (
     COPIED,
@@ -223,48 +221,3 @@ def with_stages(functions: Sequence[Function]) -> list[Function]:
     egress = [function for function in functions if function.direction == EGRESS]
     ingress = [function for function in functions if function.direction == INGRESS]
     return [Tagging(), *egress, Output(), Deflector(), *ingress, Input()]
-
-
-class Chain(Stage):
-    """Every table's miss, each function's jump to the next, and the ways round a quarantine."""
-
-    name = "chain"
-    direction = EGRESS
-
-    def __init__(self, layout: Layout) -> None:
-        super().__init__()
-        self._layout = layout
-
-    def flows(self) -> Iterator[Flow]:
-        layout = self._layout
-        for function in layout.chain:
-            for table in function.declared(Table):
-                silent = isinstance(function, Stage) and table.miss is DROP
-                yield table.flow([], *(() if silent else (table.miss,)), priority=0)
-        for function, following in pairwise(layout.chain):
-            yield self._link(function, [], following.declared(Table)[0], priority=0)
-        for function, following in pairwise(layout.chain):
-            if following.slot is Slot.FORWARDING or isinstance(following, Output):
-                yield Tagging.onward.flow([], Goto(layout.exits[function.name]))
-                break
-        for direction, discard in DISCARD.items():
-            watchers = [f for f in layout.functions.values() if f.direction == direction]
-            tables = [table for function in watchers for table in function.declared(Drops)]
-            calls = (Fork((wire.Resubmit(layout.numbers[table]),)) for table in tables)
-            yield discard.flow([], *calls, priority=0)
-
-    def attachment_flows(self, attachment: Attachment) -> Iterator[Flow]:
-        for function, following in pairwise(self._layout.chain) if attachment.bypassed else ():
-            if following.name in attachment.bypassed:
-                past = self._layout.exits[following.name]
-                yield self._link(function, [on_port(attachment.port)], past, priority=100)
-
-    def _link(self, function: Function, match: list[Term], to: Table, priority: int) -> Flow:
-        fresh_start: list[object] = []
-        if isinstance(function, Deflector):
-            # What the sender's zone, or an earlier receiver, made of the packet is of no account.
-            ingress = (f for f in self._layout.functions.values() if f.direction == INGRESS)
-            own = (r for f in ingress if not isinstance(f, Stage) for r in f.declared(Register))
-            fresh_start = [wire.CtClear(), *(Set(register, None) for register in own)]
-        exit_ = self._layout.exits[function.name]
-        return exit_.flow(match, *fresh_start, Goto(to), priority=priority)
