@@ -1,43 +1,29 @@
-"""What a change does: to each object, and to the traffic that each port may pass."""
+"""What a change does to the traffic that each port may pass."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
-from portwright.model import Change, Direction, Kind, Port, Rule, State, StateObject, key_of
+from portwright.model import DIRECTIONS, Port
 from portwright.policy import (
     Directory,
     Filtering,
-    PolicyError,
     PortPolicy,
     Prefix,
-    describe_rule,
     format_mac,
-    parse_prefix,
 )
 
-from .traffic import Policies, TooIntricate, difference
-from .words import describe_traffic
+from .traffic import Policies, TooIntricate, alike, difference, open_policy
+from .words import address_owners, describe_traffic
 
-DIRECTIONS: tuple[Direction, ...] = ("ingress", "egress")
 _FILTERING = {
     Filtering.STATEFUL: "is stateful",
     Filtering.STATELESS: "is stateless, so replies need rules of their own",
     Filtering.DENIES_ONLY: "has no port security, and only `apply_to` groups filter it",
     Filtering.NONE: "is not filtered at all",
 }
-
-
-class ObjectChange(Struct, frozen=True):
-    kind: Kind
-    id: str
-    action: Literal["add", "change", "remove"]
-    details: list[str]
 
 
 class PortChange(Struct, frozen=True):
@@ -47,74 +33,6 @@ class PortChange(Struct, frozen=True):
     gains: list[str]
     losses: list[str]
     notes: list[str]
-
-
-def object_changes(state: State, change: Change) -> list[ObjectChange]:
-    """`state` does not have the change yet."""
-    changes = []
-    for new in change.put:
-        if (old := state.get(key_of(new))) is None:
-            changes.append(ObjectChange(*key_of(new), "add", []))
-        else:
-            changes.append(ObjectChange(*key_of(new), "change", list(_details(old, new))))
-    return changes + [ObjectChange(*key, "remove", []) for key in change.remove]
-
-
-def _details(old: StateObject, new: StateObject) -> Iterator[str]:
-    for field in msgspec.structs.fields(new):
-        before, after = getattr(old, field.name), getattr(new, field.name)
-        name = field.encode_name
-        if before == after:
-            continue
-        if not isinstance(after, tuple):
-            yield f"{name}: {_text(before)} -> {_text(after)}"
-            continue
-        gone, come = Counter(before) - Counter(after), Counter(after) - Counter(before)
-        for sign, entries in (("-", gone), ("+", come)):
-            yield from (f"{sign} {_entry(name, entry)}" for entry in entries.elements())
-        if not gone and not come:
-            yield f"{name}: in another order"
-
-
-def _entry(field: str, entry: object) -> str:
-    if not isinstance(entry, Rule):
-        return f"{field}: {_text(entry)}"
-    marks = filter(None, (entry.id, entry.provider and "provider"))
-    return f"{rule_in_words(entry)}{''.join(f' ({mark})' for mark in marks)}"
-
-
-def rule_in_words(rule: Rule) -> str:
-    family = " over IPv6" if rule.ethertype == "IPv6" and rule.protocol is not None else ""
-    return f"{rule.action} {rule.direction} {describe_rule(rule)}{family}"
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) and value else msgspec.json.encode(value).decode()
-
-
-def open_policy(directory: Directory, port: Port | None) -> PortPolicy | None:
-    """`None` for a port that passes nothing."""
-    network = directory.state.networks.get(port.network_id) if port else None
-    if port is None or network is None or not (port.admin_state_up and network.admin_state_up):
-        return None
-    try:
-        return directory.policy(port)
-    except PolicyError:
-        return None
-
-
-def alike(policy: PortPolicy | None) -> PortPolicy | None:
-    """The policy without what belongs to one port alone."""
-    return policy and replace(policy, mac=0, sources=())
-
-
-def address_owners(ports: Iterable[Port]) -> dict[Prefix, str]:
-    """An address that several ports have is left without a name."""
-    owners: dict[Prefix, set[str]] = {}
-    for port in ports:
-        for fixed in port.fixed_ips:
-            owners.setdefault(parse_prefix(fixed.ip_address), set()).add(port.name or port.id)
-    return {prefix: names.pop() for prefix, names in owners.items() if len(names) == 1}
 
 
 def port_changes(

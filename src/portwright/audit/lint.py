@@ -24,8 +24,8 @@ from portwright.policy import (
     rule_name,
 )
 
-from .differences import rule_in_words
 from .traffic import ADDRESSES, rank_of, services_of
+from .words import rule_in_words
 
 FindingKind = Literal["shadowed", "redundant", "world-open", "unenforceable"]
 

@@ -6,13 +6,12 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from portwright.model import Direction, Port
+from portwright.model import DIRECTIONS, Direction, Port
 from portwright.policy import Directory, PortPolicy, parse_prefix
 
-from .differences import DIRECTIONS, address_owners, alike, open_policy
 from .spans import Spans, common
-from .traffic import Policies, TooIntricate, Traffic, allowed, services_at
-from .words import describe_services, describe_traffic
+from .traffic import Policies, TooIntricate, Traffic, alike, allowed, open_policy, services_at
+from .words import address_owners, describe_services, describe_traffic
 
 _Key: TypeAlias = tuple[PortPolicy | None, Direction, int]
 _UNKNOWN = "too many rules to work out"

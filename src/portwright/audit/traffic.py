@@ -11,8 +11,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from typing import NamedTuple, TypeAlias
 
-from portwright.model import TIERS, Direction
-from portwright.policy import Clause, Directory, PortPolicy, Prefix, Remote, clause_of
+from msgspec.structs import replace
+
+from portwright.model import TIERS, Direction, Port
+from portwright.policy import Clause, Directory, PolicyError, PortPolicy, Prefix, Remote, clause_of
 
 from .spans import Span, Spans, contains, minus, union
 
@@ -62,6 +64,22 @@ def addresses_of(prefix: Prefix, mac: int | None = None) -> Span:
 
 def rank_of(tier: int, action: str) -> int:
     return 2 * tier + (action == "allow")
+
+
+def open_policy(directory: Directory, port: Port | None) -> PortPolicy | None:
+    """`None` for a port that passes nothing."""
+    network = directory.state.networks.get(port.network_id) if port else None
+    if port is None or network is None or not (port.admin_state_up and network.admin_state_up):
+        return None
+    try:
+        return directory.policy(port)
+    except PolicyError:
+        return None
+
+
+def alike(policy: PortPolicy | None) -> PortPolicy | None:
+    """The policy without what belongs to one port alone."""
+    return policy and replace(policy, mac=0, sources=())
 
 
 class Policies:

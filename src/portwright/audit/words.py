@@ -1,16 +1,30 @@
-"""Sets of services and addresses in words."""
+"""Rules, and sets of services and addresses, in words."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
-from portwright.model import NOUNS, Direction, protocol_name
-from portwright.policy import ICMP, Prefix, Remote, format_mac
+from portwright.model import NOUNS, Direction, Port, Rule, protocol_name
+from portwright.policy import ICMP, Prefix, Remote, describe_rule, format_mac, parse_prefix
 
 from .spans import Span, Spans, minus, union
 from .traffic import ADDRESSES, ALL_SERVICES, ANYWHERE, PER_PROTOCOL, Traffic
 
 _LISTED = 8
+
+
+def rule_in_words(rule: Rule) -> str:
+    family = " over IPv6" if rule.ethertype == "IPv6" and rule.protocol is not None else ""
+    return f"{rule.action} {rule.direction} {describe_rule(rule)}{family}"
+
+
+def address_owners(ports: Iterable[Port]) -> dict[Prefix, str]:
+    """An address that several ports have is left without a name."""
+    owners: dict[Prefix, set[str]] = {}
+    for port in ports:
+        for fixed in port.fixed_ips:
+            owners.setdefault(parse_prefix(fixed.ip_address), set()).add(port.name or port.id)
+    return {prefix: names.pop() for prefix, names in owners.items() if len(names) == 1}
 
 
 def describe_traffic(
