@@ -13,7 +13,7 @@ from portwright.agent.config import Config
 from portwright.agent.extensions import load_functions
 from portwright.agent.limits import MAX_LOCAL_PORTS
 from portwright.agent.planner import Planner
-from portwright.model import Change, limits, read_documents
+from portwright.model import limits, read_documents
 from portwright.pipeline.manager import Manager
 from portwright.pipeline.metadata import PORT_POOL
 from portwright.policy import Directory, ProviderChooser
@@ -103,9 +103,8 @@ def test_addresses_past_the_limit_are_refused_over_several_changes(sandbox):
 
 
 def test_a_port_that_finds_no_zone_free_is_closed_alone():
-    directory = Directory()
     document = json.dumps(state(port("a"), port("b"))).encode()
-    directory.apply(Change(tuple(read_documents([("state", document)]).objects)))
+    directory = Directory(read_documents([("state", document)]).objects)
     taken = {(PORT_POOL, f"peer{number}"): 0x8000 + number for number in range(32_767)}
     manager = Manager(load_functions(Config()), taken)
     planner = Planner(directory, ProviderChooser(), lambda _: True)

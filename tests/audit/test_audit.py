@@ -29,9 +29,7 @@ from tests.support.states import (
 
 
 def directory(*objects):
-    made = Directory()
-    made.apply(Change(read_documents([("test", json.dumps(state(*objects)).encode())]).objects))
-    return made
+    return Directory(read_documents([("test", json.dumps(state(*objects)).encode())]).objects)
 
 
 def effect(before, added):

@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from portwright.model import Change, salvage_document
+from portwright.model import salvage_document
 from portwright.policy import Directory, ProviderChooser, parse_frame
 from tests.support import generating
 from tests.support.evaluator import Evaluator, is_trusted
@@ -13,8 +13,7 @@ from tests.support.states import allow, deny, group, many_rules, port, state
 
 
 def choose(document, port_id="a", cap=256):
-    directory = Directory()
-    directory.apply(Change(salvage_document(json.dumps(document).encode())))
+    directory = Directory(salvage_document(json.dumps(document).encode()))
     policy = directory.policy(directory.state.ports[port_id])
     return ProviderChooser(cap=cap).choose(policy, directory)
 

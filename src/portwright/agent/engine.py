@@ -51,8 +51,7 @@ class Engine:
         contents = store.load()
         self.config = config
         self.functions = functions
-        self.directory = Directory()
-        self.directory.apply(Change(tuple(contents.objects)))
+        self.directory = Directory(contents.objects)
         self.state = self.directory.state
         self.fabric = Fabric(config, self.state, contents.overlays)
         # Why the control API must not change the state, if another source owns it.

@@ -10,7 +10,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
-from portwright.model import TYPES, AddressGroup, Change, Network, Port, QosPolicy, SecurityGroup
+from portwright.model import TYPES, AddressGroup, Network, Port, QosPolicy, SecurityGroup
 from portwright.ovsdb import Interface
 from portwright.policy import Directory
 
@@ -39,6 +39,4 @@ class Snapshot(Struct, frozen=True):
 
     def directory(self) -> Directory:
         """A new one each time, which the caller may change."""
-        directory = Directory()
-        directory.apply(Change(tuple(value for kind in TYPES for value in getattr(self, kind))))
-        return directory
+        return Directory(value for kind in TYPES for value in getattr(self, kind))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from portwright.model import Change, StateObject
+from portwright.model import StateObject
 from portwright.openflow import Connection, FlowEntry
 from portwright.ovsdb import Interface
 from portwright.pipeline.manager import Manager
@@ -92,8 +92,7 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
 
 async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
     """In small steps, so that ports are bound meanwhile."""
-    config, directory, devices = engine.config, Directory(), Devices()
-    directory.apply(Change(snapshot.objects))
+    config, directory, devices = engine.config, Directory(snapshot.objects), Devices()
     manager = Manager(engine.functions(), snapshot.allotments)
     planner = Planner(directory, ProviderChooser(), config.is_local)
     fabric = Fabric(config, directory.state, snapshot.overlays)

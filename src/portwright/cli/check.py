@@ -45,8 +45,7 @@ def check(
             listed = msgspec.to_builtins(invalid.problems)
             print_json({"valid": False, "problems": listed, "findings": []})
         raise
-    directory = Directory()
-    directory.apply(Change(document.objects))
+    directory = Directory(document.objects)
     findings = []
     for finding in (each for each in lint(directory) if each.kind not in (ignore or ())):
         field = f"security_group_rules[{finding.index}]"

@@ -1,8 +1,18 @@
 """The desired state with the indexes that policy questions need."""
 
 from collections import Counter
+from collections.abc import Iterable
 
-from portwright.model import AddressGroup, Change, Key, Port, SecurityGroup, State, key_of
+from portwright.model import (
+    AddressGroup,
+    Change,
+    Key,
+    Port,
+    SecurityGroup,
+    State,
+    StateObject,
+    key_of,
+)
 
 from .clauses import Remote
 from .groups import GroupOutline, outline_of
@@ -15,11 +25,12 @@ Address = tuple[Prefix, int | None]
 class Directory:
     """Answers who is in a remote and what a port's policy is, at a cost that follows changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, objects: Iterable[StateObject] = ()) -> None:
         self.state = State()
         self.mandatory: dict[str, SecurityGroup] = {}
         self._members: dict[Remote, Counter[Address]] = {}
         self._outlines: dict[str, tuple[GroupOutline, tuple[str, ...]]] = {}
+        self.apply(Change(tuple(objects)))
 
     def apply(self, change: Change) -> dict[Remote, dict[Address, bool]]:
         """Applies the change. Returns the addresses that joined (`True`) or left each remote."""

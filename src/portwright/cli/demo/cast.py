@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 from itertools import count
 
-from portwright.model import Change, Port, Rule, StateObject
+from portwright.model import Port, Rule, StateObject
 from portwright.policy import Directory, Filtering, PolicyError
 from portwright.testing.metadata import names_metadata
 
@@ -32,8 +32,7 @@ class Actor:
 
 class Cast:
     def __init__(self, objects: Iterable[StateObject], host: str) -> None:
-        self.directory = Directory()
-        self.directory.apply(Change(tuple(objects)))
+        self.directory = Directory(objects)
         self.state = self.directory.state
         local = [port for port in self.state.ports.values() if port.host_id in (None, host)]
         self.elsewhere = len(self.state.ports) - len(local)
