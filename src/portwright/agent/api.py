@@ -23,12 +23,11 @@ from portwright.openflow import Connection
 from .engine import Engine
 from .errors import AgentError, NotFound
 from .explaining import Question, explain
-from .fabric import ALL_PEERS, Overlay
 from .hits import rule_hits
 from .inspection import describe_pipeline, live_flows
 from .snapshot import Snapshot
 from .status import find_port, port_detail, queue, status
-from .switch import HOW_TO_START
+from .switch import NO_ANSWER
 from .verifying import verify
 
 _T = TypeVar("_T")
@@ -82,7 +81,7 @@ class Api:
         objects: dict[str, Any] = {k: list(engine.state.of_kind(k).values()) for k in TYPES}
         snapshot = Snapshot(
             settings=engine.config,
-            overlays=engine.fabric.overlays | {ALL_PEERS: Overlay(engine.fabric.peers)},
+            overlays=engine.fabric.copy_overlays(),
             interfaces=engine.switch.devices.interfaces,
             **objects,
         )
@@ -147,7 +146,7 @@ class Api:
                 if error := local.error or failure:
                     warnings[f"port {id_} is closed: {error}"] = None
         if not engine.in_control.is_set():
-            warnings[f"Open vSwitch does not answer. {HOW_TO_START}"] = None
+            warnings[NO_ANSWER] = None
         return {
             "changed": list(map(key_of, change.put)),
             "removed": change.remove,
@@ -161,7 +160,7 @@ class Api:
 
     def _switch(self) -> Connection:
         if self._engine.connection is None:
-            raise AgentError(f"Open vSwitch does not answer. {HOW_TO_START}")
+            raise AgentError(NO_ANSWER)
         return self._engine.connection
 
 

@@ -7,13 +7,13 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from portwright.openflow import Connection, ProtocolError, Rejected
 from portwright.ovsdb import Bridge, Database, OvsdbError, appctl
-from portwright.ovsdb.notation import select
+from portwright.ovsdb.notation import members, select
 
 from .config import Config
 
@@ -87,8 +87,8 @@ async def _check_switch(config: Config) -> AsyncIterator[Check]:
         return
     bridge = bridges.get(config.bridge)
     datapath = config.datapath or (bridge.datapath_type if bridge else "system")
-    offered: Any = root["rows"][0]["datapath_types"] if root["rows"] else ["set", []]
-    yield _check_datapath(datapath, [offered] if isinstance(offered, str) else offered[1])
+    offered = members(root["rows"][0]["datapath_types"]) if root["rows"] else []
+    yield _check_datapath(datapath, offered)
     yield _check_bridge(config.bridge, bridge, datapath)
     if bridge is not None:
         yield await _check_features(config)

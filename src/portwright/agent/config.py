@@ -14,7 +14,7 @@ from msgspec import Meta, Struct, field
 from portwright.binding import BindingSettings
 from portwright.functions import FilterSettings
 from portwright.model import Port, parse_protocol
-from portwright.policy import DEFAULT_SERVICES, PORTED, Service, parse_prefix
+from portwright.policy import DEFAULT_SERVICES, PORTED, ProviderChooser, Service, parse_prefix
 
 from . import locations
 from .errors import ConfigError
@@ -54,6 +54,9 @@ class ProviderSettings(_Section, frozen=True):
         if self.services is None:
             return DEFAULT_SERVICES
         return tuple(setting.service() for setting in self.services)
+
+    def chooser(self) -> ProviderChooser:
+        return ProviderChooser(self.infrastructure(), self.max_flows)
 
 
 class UplinkSettings(_Section, frozen=True):

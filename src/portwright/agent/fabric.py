@@ -54,6 +54,10 @@ class Fabric:
     def has_urgent(self) -> bool:
         return bool(self._dirty)
 
+    def copy_overlays(self) -> dict[str, Overlay]:
+        """For another fabric to start from."""
+        return self.overlays | {ALL_PEERS: Overlay(self.peers)}
+
     def start_over(self) -> None:
         """The switch is empty."""
         self._sent.clear()

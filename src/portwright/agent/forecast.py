@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from portwright.model import Change
 from portwright.pipeline.manager import Manager
-from portwright.policy import ProviderChooser
 
 from .backlog import CHUNK
 from .devices import Devices
@@ -33,8 +32,7 @@ class Forecast:
             # These hooks act on the world, and nothing here really happens.
             vars(function).update(port_changed=_ignore, network_changed=_ignore)
         self._manager = Manager(functions)
-        chooser = ProviderChooser(config.provider.infrastructure(), config.provider.max_flows)
-        self._planner = Planner(directory, chooser, config.is_local)
+        self._planner = Planner(directory, config.provider.chooser(), config.is_local)
         self._fabric = Fabric(config, directory.state, dict(snapshot.overlays))
         self._fabric.set_interfaces(snapshot.interfaces)
         for id_, device in Devices().update(snapshot.interfaces).items():

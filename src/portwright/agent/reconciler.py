@@ -19,7 +19,7 @@ from portwright.pipeline import Function
 from portwright.pipeline.layout import COOKIE_PREFIX, COOKIE_PREFIX_MASK
 from portwright.pipeline.manager import Manager, Update
 from portwright.pipeline.quarantine import Failure
-from portwright.policy import Directory, ProviderChooser
+from portwright.policy import Directory
 
 from .backlog import CHUNK
 from .comparing import compare_flows, compare_resources
@@ -129,8 +129,7 @@ class Reconciler:
 
     def _start_over(self) -> None:
         """A planner and a manager for an empty switch."""
-        provider = self._config.provider
-        chooser = ProviderChooser(provider.infrastructure(), provider.max_flows)
+        chooser = self._config.provider.chooser()
         self.manager = Manager(self._functions(), self._keeper.allotments)
         self.planner = Planner(self._directory, chooser, self._config.is_local)
         self._fabric.start_over()

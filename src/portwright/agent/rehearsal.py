@@ -6,7 +6,7 @@ from portwright.model import Change, InvalidState, StateObject, check_change
 from portwright.pipeline import Function
 from portwright.pipeline.manager import Manager, Refusal
 from portwright.pipeline.prerequisites import unmet_prerequisite
-from portwright.policy import Directory, ProviderChooser
+from portwright.policy import Directory
 
 from .backlog import CHUNK
 from .config import Config
@@ -19,8 +19,10 @@ def rehearse(config: Config, functions: list[Function], objects: Iterable[StateO
     if problems := check_change(directory.state, change):
         raise InvalidState(problems)
     directory.apply(change)
-    chooser = ProviderChooser(config.provider.infrastructure(), config.provider.max_flows)
-    manager, planner = Manager(functions), Planner(directory, chooser, config.is_local)
+    manager, planner = (
+        Manager(functions),
+        Planner(directory, config.provider.chooser(), config.is_local),
+    )
     for ofport, id_ in enumerate(planner.ports, start=1):
         planner.set_device(id_, ofport)
     while planner.has_urgent or planner.loads.queue:

@@ -9,7 +9,7 @@ from .engine import Engine
 from .errors import NotFound
 from .planner import Phase
 from .records import PortRecord
-from .switch import HOW_TO_START
+from .switch import NO_ANSWER
 
 _OPEN = ("provider", "complete")
 
@@ -94,7 +94,7 @@ def _cause(engine: Engine, port: Port, report: dict[str, Any]) -> str | None:
         what = f"network {port.network_id}" if port.admin_state_up else "the port"
         return f"{what} has admin_state_up: false"
     if not engine.in_control.is_set():
-        return f"Open vSwitch does not answer. {HOW_TO_START}"
+        return NO_ANSWER
     if report["device"] is None:
         return (
             f"no working interface on {engine.config.bridge} has external_ids:iface-id={port.id}; "

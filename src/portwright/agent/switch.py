@@ -19,6 +19,7 @@ HOW_TO_START = (
     "Start it with `systemctl start openvswitch-switch`, or name its run directory with "
     "--ovs-rundir or OVS_RUNDIR. `portwright demo` needs no switch of yours."
 )
+NO_ANSWER = f"Open vSwitch does not answer. {HOW_TO_START}"
 _RETRY = 0.05
 _SLOWEST_RETRY = 0.5
 # Our own lost connection can hold the bridge's lock until the database notices.

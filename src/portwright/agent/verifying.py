@@ -21,9 +21,9 @@ from .devices import Devices
 from .drift import describe_flow
 from .engine import Engine
 from .errors import AgentError
-from .fabric import ALL_PEERS, Fabric, Overlay
+from .fabric import Fabric, Overlay
 from .planner import Planner
-from .switch import HOW_TO_START
+from .switch import NO_ANSWER
 
 _ATTEMPTS = 20
 _LISTED = 50
@@ -67,7 +67,7 @@ async def verify(engine: Engine) -> dict[str, Any]:
 async def _quiet_snapshot(engine: Engine) -> _Snapshot | None:
     for _ in range(_ATTEMPTS):
         if not engine.switch_answers:
-            raise AgentError(f"Open vSwitch does not answer. {HOW_TO_START}")
+            raise AgentError(NO_ANSWER)
         await engine.settled(())
         async with engine.writing:
             if engine.planner.loads.queue:
@@ -82,7 +82,7 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
     return _Snapshot(
         tuple(engine.state),
         dict(engine.switch.devices.interfaces),
-        engine.fabric.overlays | {ALL_PEERS: Overlay(engine.fabric.peers)},
+        engine.fabric.copy_overlays(),
         dict(engine.keeper.allotments),
         await connection.dump_flows(),
         await connection.dump_groups(),
