@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from .errors import BadInput
-from .options import ConfigOption, SocketOption
+from .options import ConfigOption, RundirOption, SocketOption
 
 
 class Datapath(StrEnum):
@@ -33,10 +33,7 @@ def agent(
         Path | None,
         typer.Option(metavar="DIR", help="Where the store is [env: PORTWRIGHT_STATE_DIR]."),
     ] = None,
-    ovs_rundir: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where Open vSwitch's sockets are [env: OVS_RUNDIR]."),
-    ] = None,
+    ovs_rundir: RundirOption = None,
 ) -> None:
     """Run the agent in the foreground. It creates or adopts the bridge.
 

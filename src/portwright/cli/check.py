@@ -6,9 +6,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from portwright.model import Change, InvalidState, Problem, State, check_change
+from portwright.model import InvalidState, Problem
 
-from .files import read_files
+from .files import read_whole_state
 from .options import FilesArgument, JsonOption
 from .output import counted, print_json, print_line
 
@@ -37,9 +37,7 @@ def check(
     from portwright.policy import Directory
 
     try:
-        document = read_files(files)
-        if problems := check_change(State(), Change(document.objects)):
-            raise InvalidState(map(document.locate, problems))
+        document = read_whole_state(files)
     except InvalidState as invalid:
         if as_json:
             listed = msgspec.to_builtins(invalid.problems)

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
 from .client import Client, NoAgent
 from .errors import CommandError
-from .options import ConfigOption, JsonOption, SocketOption
+from .options import ConfigOption, JsonOption, RundirOption, SocketOption
 from .output import print_json, print_line
 
 if TYPE_CHECKING:
@@ -20,10 +20,7 @@ _COLOURS = {"ok": None, "warning": "yellow", "failed": "red"}
 
 def doctor(
     config: ConfigOption = None,
-    ovs_rundir: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where Open vSwitch's sockets are [env: OVS_RUNDIR]."),
-    ] = None,
+    ovs_rundir: RundirOption = None,
     as_json: JsonOption = False,
     socket: SocketOption = None,
 ) -> None:

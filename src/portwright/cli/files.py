@@ -5,7 +5,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from portwright.model import Document, limits, read_documents
+from portwright.model import (
+    Change,
+    Document,
+    InvalidState,
+    State,
+    check_change,
+    limits,
+    read_documents,
+)
 
 from .errors import BadInput
 
@@ -15,6 +23,14 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 def read_files(paths: Iterable[Path]) -> Document:
     """Reads them as one. Raises `InvalidState` or `BadInput`."""
     return read_documents(read_sources(paths))
+
+
+def read_whole_state(paths: Iterable[Path]) -> Document:
+    """The same, for files that must hold every object that they refer to."""
+    document = read_files(paths)
+    if problems := check_change(State(), Change(document.objects)):
+        raise InvalidState(map(document.locate, problems))
+    return document
 
 
 def read_sources(

@@ -16,6 +16,10 @@ SocketOption = Annotated[
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The agent's settings, in TOML.")
 ]
+RundirOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where Open vSwitch's sockets are [env: OVS_RUNDIR]."),
+]
 FilesArgument = Annotated[
     list[Path],
     typer.Argument(

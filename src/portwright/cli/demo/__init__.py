@@ -19,8 +19,7 @@ def demo(
 
     Needs no root and no running agent, and leaves nothing behind.
     """
-    from portwright.cli.files import read_files
-    from portwright.model import Change, InvalidState, State, check_change
+    from portwright.cli.files import read_whole_state
     from portwright.testing import SandboxError
 
     from . import report
@@ -28,13 +27,7 @@ def demo(
     from .performance import perform
     from .script import script_for
 
-    if files:
-        document = read_files(files)
-        if problems := check_change(State(), Change(document.objects)):
-            raise InvalidState(map(document.locate, problems))
-        script = script_for(document.objects)
-    else:
-        script = example()
+    script = script_for(read_whole_state(files).objects) if files else example()
     try:
         results = perform(script)
     except SandboxError as error:
