@@ -8,7 +8,7 @@ from portwright.policy import ICMP, SCTP, TCP, UDP, implicit
 
 ARP: Term = fields.ETH_TYPE.eq(implicit.ARP)
 # Linux strips a tag of VLAN 0 and takes what is inside, so such a frame is no VLAN traffic.
-PRIORITY_TAGGED: Term = fields.VLAN_VID.eq(0x1000)
+PRIORITY_TAGGED: Term = fields.VLAN_VID.eq(fields.VLAN_PRESENT)
 LATER_FRAGMENT: Term = fields.IP_FRAG.eq(3, 3)
 NOT_LATER_FRAGMENT: Term = fields.IP_FRAG.eq(0, 2)
 _FIRST_FRAGMENT: Term = fields.IP_FRAG.eq(1, 3)

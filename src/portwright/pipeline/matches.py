@@ -12,7 +12,7 @@ IPV6: Term = fields.ETH_TYPE.eq(0x86DD)
 FAMILIES = {4: IPV4, 6: IPV6}
 MULTICAST: Term = fields.ETH_DST.eq(1 << 40, 1 << 40)
 UNTAGGED: Term = fields.VLAN_VID.eq(0)
-TAGGED: Term = fields.VLAN_VID.eq(0x1000, 0x1000)
+TAGGED: Term = fields.VLAN_VID.eq(fields.VLAN_PRESENT, fields.VLAN_PRESENT)
 
 _DESTINATION_PORTS = {TCP: fields.TCP_DST, UDP: fields.UDP_DST, SCTP: fields.SCTP_DST}
 
