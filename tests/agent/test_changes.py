@@ -11,8 +11,7 @@ from collections import Counter
 from copy import deepcopy
 
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings
 
 from portwright.agent.comparing import compare_flows
 from portwright.agent.writer import write
@@ -20,12 +19,9 @@ from portwright.openflow import Connection, delete_flows
 from portwright.testing import Sandbox
 from tests.support import generating
 from tests.support.evaluator import TIERS, Evaluator
-from tests.support.generating import GROUPS, LOCAL
+from tests.support.generating import GROUPS, LOCAL, RANDOM, SEEDED
 from tests.support.states import ROUTER, R
 from tests.support.stepper import Stepper
-
-SEEDED = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate])
-RANDOM = st.randoms(use_true_random=True)
 
 
 class Switch:

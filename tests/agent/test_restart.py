@@ -9,7 +9,6 @@ import pytest
 
 from portwright.pipeline.metadata import PORT_POOL
 from portwright.testing import frames, wait_until
-from tests.agent.test_uplinks import PEER, add_underlay, tunnelled, untunnelled
 from tests.support import driven_agent
 from tests.support.faults import (
     assert_serves,
@@ -23,6 +22,7 @@ from tests.support.faults import (
 )
 from tests.support.host import Host
 from tests.support.states import A, B, C, D, R, allow, group, many_rules, network, port, state
+from tests.support.underlay import PEER, add_underlay, tunnelled, untunnelled
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])

@@ -1,21 +1,26 @@
 """Flat, VLAN and VXLAN networks. A wire on the physical bridge stands for the rest of the world."""
 
 import select
-import struct
 import threading
 from contextlib import contextmanager
 
 import pytest
 
 from portwright.testing import Endpoint, Sandbox, SandboxError, frames, wait_until
+from tests.support.underlay import (
+    HERE,
+    OTHER_PEER,
+    PEER,
+    add_physical,
+    add_underlay,
+    tunnelled,
+    untunnelled,
+)
 
 A = Endpoint("fa:16:3e:00:00:0a", "10.0.0.1")
 B = Endpoint("fa:16:3e:00:00:0b", "10.0.0.2")
 C = Endpoint("fa:16:3e:00:00:0c", "10.0.0.3")
 FAR = Endpoint("fa:16:3e:00:00:f0", "10.0.0.200")
-HERE = Endpoint("02:00:00:00:01:01", "192.0.2.1")
-PEER = Endpoint("02:00:00:00:01:02", "192.0.2.2")
-OTHER_PEER = Endpoint("02:00:00:00:01:03", "192.0.2.3")
 
 MAPPED = 'host = "here"\n[uplinks]\nbridge_mappings = {wire = "br-ex"}\n'
 TUNNELS = """host = "here"
@@ -64,50 +69,6 @@ def start(box, config, networks, ports):
     wait_until(lambda: all(agent.status()["switch"]["physical"].values()), "physical bridges")
     box.settle()
     return agent, wires
-
-
-def add_physical(box, name="br-ex"):
-    box.add_bridge(name)
-    return box.add_wire(None, bridge=name)
-
-
-def add_underlay(box, own=HERE, peers=(PEER, OTHER_PEER)):
-    wire = add_physical(box, "br-phy")
-    box.vsctl("set", "Bridge", "br-phy", f'other_config:hwaddr="{own.mac}"')
-    box.ofctl("add-flow", "br-phy", "actions=normal")
-    if box.datapath == "dummy":
-        box.appctl("netdev-dummy/ip4addr", "br-phy", f"{own.ip}/24")
-    else:
-        box.run("ip", "address", "add", f"{own.ip}/24", "dev", "br-phy")
-        box.run("ip", "link", "set", "br-phy", "up")
-    if box.datapath == "system":
-        for peer in peers:
-            box.run("ip", "neighbour", "replace", peer.ip, "lladdr", peer.mac, "dev", "br-phy")
-        return wire
-
-    def routed():
-        try:
-            return box.appctl("ovs/route/add", f"{own.ip}/24", "br-phy")
-        except SandboxError:
-            return False
-
-    wait_until(routed, "the switch to see its address")
-    for peer in peers:
-        box.appctl("tnl/neigh/set", "br-phy", peer.ip, peer.mac)
-    return wire
-
-
-def tunnelled(frame, vni=7, source=PEER):
-    return frames.udp(source, HERE, 4789, payload=struct.pack("!II", 8 << 24, vni << 8) + frame)
-
-
-def untunnelled(received):
-    """(peer, VNI, frame) of each VXLAN packet."""
-    return sorted(
-        (".".join(map(str, frame[30:34])), int.from_bytes(frame[46:49]), frame[50:])
-        for frame in received
-        if frame[12:14] == b"\x08\x00" and frame[36:38] == (4789).to_bytes(2)
-    )
 
 
 def test_replies_on_a_vlan_network_pass_conntrack_and_leave_with_the_segment(sandbox):

@@ -4,15 +4,19 @@ import json
 from collections import Counter
 
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings
 
 from tests.support.evaluator import Evaluator
-from tests.support.generating import LOCAL, answer_to, frame_of, random_probes, random_state
+from tests.support.generating import (
+    LOCAL,
+    RANDOM,
+    SEEDED,
+    answer_to,
+    frame_of,
+    random_probes,
+    random_state,
+)
 from tests.support.states import ROUTER
-
-SEEDED = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate])
-RANDOM = st.randoms(use_true_random=True)
 
 
 def compare(host, evaluator, probes, state, tally):

@@ -17,6 +17,7 @@ from portwright.agent.rehearsal import rehearse
 from portwright.model import read_documents
 from portwright.pipeline import IPV4, fields, to_ports
 from portwright.testing import Endpoint, Sandbox, frames, wait_until
+from tests.support import faults
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/service-chain"
@@ -155,11 +156,7 @@ class Lab:
         return wait_until(found, f"{function} to log {wanted}")
 
     def contents(self):
-        """The bridge's flows, groups and meters."""
-        dumps = (self.box.ofctl(f"dump-{what}", self.box.bridge) for what in ("groups", "meters"))
-        groups, meters = (re.sub(r"OFPST.*", "", dump) for dump in dumps)
-        flows = [flow for flow in self.box.flows() if ", hard_timeout=" not in flow]
-        return flows, sorted(groups.split()), sorted(map(str.strip, meters.split("meter=")[1:]))
+        return faults.contents(self.box)
 
 
 @contextmanager

@@ -5,10 +5,15 @@ Few addresses and port numbers are used, so that rules overlap and packets meet 
 
 from ipaddress import ip_address, ip_network
 
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+
 from portwright.testing import Endpoint, frames
 from tests.support import states
 from tests.support.evaluator import PROTOCOLS, TIERS, WITH_PORTS, Packet, valid_sources
 
+SEEDED = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+RANDOM = st.randoms(use_true_random=True)
 LOCAL = ("a", "b", "c")
 GROUPS = ("g1", "g2", "g3", "g4", "g5")
 ADDRESS_GROUPS = ("s1", "s2")
