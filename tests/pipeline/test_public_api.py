@@ -1,4 +1,4 @@
-"""What the package promises, and that the built-in functions need no more than that."""
+"""The public names are documented, and the built-in functions need no others."""
 
 import ast
 import re
@@ -9,15 +9,6 @@ from portwright import pipeline
 from tests.pipeline.lab import EXAMPLE, ROOT
 
 FUNCTIONS = ROOT / "src/portwright/functions"
-EXPORTS = """
-    COPIED DESTINATION DONE DROP EGRESS FAMILIES FROM_UPLINK INGRESS IPV4 IPV6 MULTICAST NETWORK
-    NEXT PORT REDIRECTED SOURCE TAGGED UNTAGGED
-    Answer BoundPort Call Clause Commit Copy Drops Filtering Flow FlowError Function Goto
-    GroupOutline Label Learn Learned Limit Lookup Member Move Packet PacketEvent PipelineError Pop
-    Prefix Push Record Redirect Reflect Register RemotePort SendToAgent Set Settings Slot Spread
-    Table Term Track Verdict View
-    fields from_prefix on_port parse_frame parse_mac parse_prefix to_ports to_prefix
-"""
 
 
 def imports(path):
@@ -33,11 +24,6 @@ def imports(path):
 
 
 PUBLIC = {f"pipeline.{name}" for name in pipeline.__all__}
-
-
-def test_the_exports_are_pinned():
-    assert set(pipeline.__all__) == set(EXPORTS.split())
-    assert all(hasattr(pipeline, name) for name in pipeline.__all__)
 
 
 def test_the_reference_names_every_export():

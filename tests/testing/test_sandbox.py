@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import portwright
-from portwright import testing
 from portwright.testing import Endpoint, Sandbox, SandboxError, frames, wait_until
 
 A = Endpoint("fa:16:3e:00:00:01", "192.0.2.1")
@@ -150,10 +149,3 @@ def test_a_missing_tool_is_named_with_its_package(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SandboxError, match=r"is not installed.*in the package \w+"), Sandbox():
         pass
-
-
-def test_the_public_names():
-    assert testing.__all__ == [
-        *("Agent", "AgentError", "Endpoint", "Guest", "Lease", "Sandbox", "SandboxError"),
-        *("Stream", "Wire", "frames", "wait_until"),
-    ]

@@ -14,6 +14,7 @@ __all__ = [
     "BROADCAST",
     "Endpoint",
     "arp",
+    "dccp",
     "dhcp_discover",
     "dhcp_offer",
     "echo",
@@ -30,6 +31,7 @@ __all__ = [
     "sctp",
     "tcp",
     "udp",
+    "udplite",
     "vlan",
 ]
 
