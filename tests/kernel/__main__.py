@@ -1,7 +1,7 @@
 """Runs packet tests on the kernel datapath, in an emulated guest with Debian's kernel.
 
 The guest sees this machine's files read-only, under an overlay in its memory, and has no network.
-The arguments are pytest's; without any, it runs `SUITE`.
+The arguments are pytest's; if they name no test, it runs `SUITE`.
 """
 
 import shlex
@@ -57,7 +57,7 @@ def main():
         *("env", *(f"{name}={value}" for name, value in environment.items())),
         *(sys.executable, "-m", "pytest", "-v", "--color=no", "--timeout=1800", "-m", "not slow"),
         *("-p", "tests.kernel.prompt", "--tb=short", "--no-summary"),
-        *(sys.argv[1:] or SUITE),
+        *("-o", f"testpaths={' '.join(SUITE)}", *sys.argv[1:]),
     ]
     steps = f"cd {shlex.quote(str(ROOT))}", shlex.join(pytest), f"echo {VERDICT}$?"
     command = "; ".join([*steps, "busybox poweroff -f"])
