@@ -134,12 +134,13 @@ def check_sequence(switch, random, events, tally):
     first = generating.random_state(random)
     probes, kept, old = probes_for(random, first), set(), None
     for state in sequence(random, stepper, first, switch.ofports, events):
-        evaluator = Evaluator(state)
+        evaluator = Evaluator(state, kernel=switch.box.datapath == "system")
         plugged = (p for p in probes if stepper.devices.get(p[0]) and stepper.devices.get(p[1]))
         allowed = {p for p in plugged if p[1] in evaluator.receivers(p[0], p[2])}
         passing = switch.passing(probes)
         story = f"from {json.dumps(old)}\nto {json.dumps(state)}"
-        assert not passing - allowed, f"more than the policy passes, {story}"
+        extra = [probe[:3] for probe in passing - allowed]
+        assert not extra, f"more than the policy passes: {extra}, {story}"
         assert not (kept & allowed) - passing, f"allowed traffic was interrupted, {story}"
         assert stepper.busy or passing == allowed, f"less than the policy passes, {story}"
         kept = {p for p in passing if stepper.phase(p[0]) == stepper.phase(p[1]) == "complete"}
