@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from lab import PORTWRIGHT, STOCK, Cloud
 from lab.processes import program
 
 from .openstack_runs import handover, plugging
-from .report import number
+from .report import cores, number, write_into
 
 _PAGE = Path(__file__).parents[1] / "docs/openstack.md"
 _MEASURES = {
@@ -55,7 +54,7 @@ def main() -> None:
             print(f"\n{lines[-1]}\n")
             missed |= any(_MISSED in line for line in lines)
             if options.write:
-                _write(name, "\n".join(lines))
+                write_into(_PAGE, name, "\n".join(lines))
     sys.exit(missed)
 
 
@@ -101,21 +100,10 @@ def _conditions(cloud: Cloud, load: float) -> str:
     script = "from importlib.metadata import version; print(version('neutron'))"
     neutron = run(program("python"), "-c", script).stdout.strip()
     ovs = run("ovs-vswitchd", "--version").stdout.splitlines()[0].split()[-1]
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
         f"One run. Neutron {neutron}, Open vSwitch {ovs} (`netdev` datapath). "
-        f"The whole cloud shared {len(os.sched_getaffinity(0))} cores "
-        f"of {model[1] if model else 'an unknown CPU'}; "
-        f"load average {load:.1f} before the run."
+        f"The whole cloud shared {cores()}; load average {load:.1f} before the run."
     )
-
-
-def _write(name: str, text: str) -> None:
-    start, end = f"<!-- {name}: start -->", f"<!-- {name}: end -->"
-    before, _, rest = _PAGE.read_text().partition(start)
-    if end not in rest:
-        sys.exit(f"{_PAGE} lacks the lines {start} and {end}")
-    _PAGE.write_text(f"{before}{start}\n{text}\n{rest[rest.index(end) :]}")
 
 
 if __name__ == "__main__":

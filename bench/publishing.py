@@ -18,4 +18,5 @@ def publish(docs: Path, results: Mapping[str, Result]) -> None:
     merged = merge_into(docs / "benchmarks.json", results)
     (docs / "benchmarks.svg").write_text(chart(every_row, merged))
     picture = "![Portwright's times beside OVN's, and its targets](benchmarks.svg)"
-    report.write_into(docs / "benchmarks.md", f"{picture}\n\n{report.text(every_row, merged)}")
+    figures = f"{picture}\n\n{report.text(every_row, merged)}"
+    report.write_into(docs / "benchmarks.md", "figures", figures)

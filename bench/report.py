@@ -14,8 +14,6 @@ from bench.row import Row
 from bench.targets import Target
 from portwright.testing import Sandbox
 
-_START, _END = "<!-- figures: start -->", "<!-- figures: end -->"
-
 
 def text(rows: Sequence[Row], results: Mapping[str, Result]) -> str:
     """The targets of these rows, then their figures. A row with no result is not measured."""
@@ -76,24 +74,28 @@ def machine() -> str:
             box.run(program, "--version").stdout.splitlines()[0].split()[-1]
             for program in ("ovs-vswitchd", "ovn-controller")
         )
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     return (
         f"Portwright {version('portwright')} on Python {platform.python_version()}, OVN {ovn}, "
         f"Open vSwitch {ovs} (`{box.datapath}` datapath), "
         f"Linux {platform.release().partition('-')[0]}.\n"
-        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
-        f"{memory:.0f} GiB"
+        f"{cores()}, {memory:.0f} GiB"
     )
 
 
-def write_into(page: Path, text: str) -> None:
-    """Replace what stands between the page's markers."""
-    before, _, rest = page.read_text().partition(_START)
-    _, end, after = rest.partition(_END)
-    if not end:
-        raise ValueError(f"{page} lacks the lines {_START} and {_END}")
-    page.write_text(f"{before}{_START}\n{text}\n{_END}{after}")
+def cores() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
+
+
+def write_into(page: Path, name: str, text: str) -> None:
+    """Replace what stands between the page's markers of this name."""
+    start, end = f"<!-- {name}: start -->", f"<!-- {name}: end -->"
+    before, _, rest = page.read_text().partition(start)
+    _, found, after = rest.partition(end)
+    if not found:
+        raise ValueError(f"{page} lacks the lines {start} and {end}")
+    page.write_text(f"{before}{start}\n{text}\n{end}{after}")
 
 
 def bound(target: Target) -> str:
