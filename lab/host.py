@@ -33,7 +33,7 @@ class Host:
         self._controller = controller
         self._lay_cables(number)
         # Only its calls to the control socket are used.
-        self.agent = Agent(box._home, (), box.env["PORTWRIGHT_SOCKET"], self._log_path)
+        self.agent = Agent(box.namespace, (), box.env["PORTWRIGHT_SOCKET"], self._log_path)
 
     @property
     def _log_path(self) -> Path:

@@ -75,15 +75,17 @@ class Sandbox:
         self._keeper = Keeper(self.directory, self.env | private, rootless=self.rootless)
         cleanup.callback(self._keeper.close)
         cleanup.callback(self._close_wires)
-        self._home = self._keeper.home()
+        self.namespace = self._keeper.home()
+        """Where the switch and the agent run."""
         self._far = self._keeper.new_namespace()
-        for namespace in (self._home, self._far):
+        for namespace in (self.namespace, self._far):
             namespace.sysctl(_SILENT)
-        self._home.ip(["link set lo up"])
-        self._switch = Switch(self._home, self.rundir, self.datapath, self._keeper.env)
+        self.namespace.ip(["link set lo up"])
+        self._switch = Switch(self.namespace, self.rundir, self.datapath, self._keeper.env)
         cleanup.callback(self._switch.close)
         self._switch.start()
-        self.run, self.spawn, self.socket = self._home.run, self._home.spawn, self._home.socket
+        self.run, self.spawn = self.namespace.run, self.namespace.spawn
+        self.socket = self.namespace.socket
         self.vsctl = self._switch.vsctl
         self.ofctl = self._switch.ofctl
         self.appctl = self._switch.appctl
@@ -143,7 +145,7 @@ class Sandbox:
             path.write_text(config)
             flags = ("--config", path, *flags)
         log = self.directory / "agent.log"
-        agent = Agent(self._home, flags, self.env["PORTWRIGHT_SOCKET"], log)
+        agent = Agent(self.namespace, flags, self.env["PORTWRIGHT_SOCKET"], log)
         agent.start()
         return agent
 
@@ -159,9 +161,9 @@ class Sandbox:
         """Many wires, in one batch."""
         plans = [(*self._allot("wire"), port_id) for port_id in port_ids]
         names = [name for name, _, _ in plans]
-        self._home.ip(veth_command(name, index, name, self._far) for name, index, _ in plans)
+        self.namespace.ip(veth_command(name, index, name, self._far) for name, index, _ in plans)
         self._far.ip(f"link set {name} up" for name in names)
-        wait_for_carrier(self._home, names)
+        wait_for_carrier(self.namespace, names)
         wires = [Wire(self._switch, bridge or self.bridge, *plan, self._far) for plan in plans]
         self._wires += wires
         if plug:
@@ -174,7 +176,7 @@ class Sandbox:
         """A guest for a port, with static addresses or none."""
         name, index = self._allot("guest")
         inside = self._guest_namespace()
-        self._home.ip([veth_command(name, index, INTERFACE, inside)])
+        self.namespace.ip([veth_command(name, index, INTERFACE, inside)])
         guest = Guest(self._switch, self.bridge, name, index, port_id, inside, mac, self.directory)
         return self._boot(guest, addresses, plug)
 
@@ -206,7 +208,7 @@ class Sandbox:
         self._cleanup.callback(guest.close)
         guest.boot()
         guest.add_addresses(addresses)
-        wait_for_carrier(self._home, [guest.name])
+        wait_for_carrier(self.namespace, [guest.name])
         if plug:
             guest.plug()
         return guest
