@@ -128,7 +128,8 @@ def start_driven(box, *arguments, config=""):
     return box.spawn(*command, log=log, stdin=subprocess.PIPE), log
 
 
-def test_tunnels_carry_on_while_a_restarted_agent_waits_for_its_source(sandbox):
+@pytest.mark.parametrize("seconds", [1, pytest.param(60, marks=pytest.mark.slow)])
+def test_tunnels_carry_on_while_a_restarted_agent_waits_for_its_source(sandbox, seconds):
     """LP 1383674."""
     config = '[uplinks]\nlocal_ip = "192.0.2.1"\n'
     wire = add_underlay(sandbox)
@@ -158,7 +159,8 @@ def test_tunnels_carry_on_while_a_restarted_agent_waits_for_its_source(sandbox):
         first.kill()
         first.wait()
         second, log = start_late()
-        stream.wait(200)
+        for _ in range(seconds):
+            stream.wait(500)  # A second's worth.
         answer(second, log)
         # With no source at all, the stored peers stand.
         second.terminate()
