@@ -200,7 +200,8 @@ def frame_of(packet):
         claim = ip_address(packet.src).packed if packet.icmp[0] in (135, 136) else b""
         return frames.icmp(source, target, *packet.icmp, body + claim)
     if packet.ports is None:
-        return frames.ip(source, target, packet.protocol, body * 2)
+        # The kernel's conntrack reads these bytes of GRE, and drops a version 1 that is not PPTP.
+        return frames.ip(source, target, packet.protocol, b"\0\0\x08\0" + body)
     source_port, port = packet.ports
     if packet.protocol == 6:
         flags = {"flags": "SA", "ack": 1} if packet.answers else {}
