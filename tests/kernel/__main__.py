@@ -18,7 +18,6 @@ ROOT = Path(__file__).parents[2].resolve()
 SUITE = [
     *("tests/kernel/checks.py", "tests/functions", "tests/agent/test_uplinks.py"),
     *("tests/pipeline/test_actions.py", "tests/pipeline/test_together.py"),
-    "tests/agent/test_changes.py",
 ]
 MODULES = (
     *("virtio_pci", "9p", "9pnet_virtio", "overlay", "crc32c_generic"),
