@@ -12,6 +12,7 @@ def test_output_is_that_of_ovs_appctl(sandbox, run):
 
 
 def test_a_failure_names_command_and_cause(sandbox, run):
+    sandbox.add_bridge("other")  # The switch knows this command only once it is configured.
     with pytest.raises(OvsdbError, match="fdb/show: no such bridge"):
         run(appctl(sandbox.rundir, "fdb/show", "br0"))
 
