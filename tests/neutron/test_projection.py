@@ -3,7 +3,7 @@
 import pytest
 
 from portwright.agent.resolving import resolve
-from portwright.model import Change, SecurityGroup
+from portwright.model import SecurityGroup
 from portwright.neutron.projection import Projection
 from portwright.neutron.resources import MEMBERS, NETWORK, PORT, QOS_POLICY, RULES, Query
 from portwright.neutron.stock import Settings
@@ -26,8 +26,7 @@ from .objects import (
 
 
 def why_closed(host, id_):
-    directory = Directory()
-    directory.apply(Change(tuple(host.state)))
+    directory = Directory(host.state)
     try:
         resolve(host.state.ports[id_], directory)
     except PolicyError as error:

@@ -49,9 +49,13 @@ def compare_flows(
     return found
 
 
+def is_ours(entry: FlowEntry) -> bool:
+    return entry.cookie & COOKIE_PREFIX_MASK == COOKIE_PREFIX
+
+
 def is_learned(entry: FlowEntry, layout: Layout) -> bool:
-    ours = entry.cookie & COOKIE_PREFIX_MASK == COOKIE_PREFIX
-    return ours and entry.hard_timeout > 0 and isinstance(layout.tables.get(entry.key[0]), Learned)
+    table = layout.tables.get(entry.key[0])
+    return is_ours(entry) and entry.hard_timeout > 0 and isinstance(table, Learned)
 
 
 def _differing(

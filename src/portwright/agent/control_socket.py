@@ -10,10 +10,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from portwright.model import (
-    InvalidState,
-    limits,
-)
+from portwright.model import InvalidState, limits
 
 from .errors import AgentError, NotFound
 

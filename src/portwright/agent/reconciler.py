@@ -16,13 +16,12 @@ from portwright.model import Change
 from portwright.openflow import Connection, FlowEntry, PacketIn, ProtocolError, Rejected
 from portwright.ovsdb import Interface
 from portwright.pipeline import Function
-from portwright.pipeline.layout import COOKIE_PREFIX, COOKIE_PREFIX_MASK
 from portwright.pipeline.manager import Manager, Update
 from portwright.pipeline.quarantine import Failure
 from portwright.policy import Directory
 
 from .backlog import CHUNK
-from .comparing import compare_flows, compare_resources
+from .comparing import compare_flows, compare_resources, is_ours
 from .config import Config
 from .drift import Drift
 from .fabric import Fabric
@@ -213,7 +212,7 @@ class Reconciler:
             else:
                 self.manager.update(self.planner.chunk(CHUNK)[0])
             await asyncio.sleep(0)
-        foreign = [e for e in present if e.cookie & COOKIE_PREFIX_MASK != COOKIE_PREFIX]
+        foreign = [entry for entry in present if not is_ours(entry)]
         self.drift.report_foreign(foreign)
         if present and len(foreign) == len(present):
             await asyncio.gather(*(bridge.fence() for bridge in self.physical))

@@ -19,10 +19,8 @@ def rehearse(config: Config, functions: list[Function], objects: Iterable[StateO
     if problems := check_change(directory.state, change):
         raise InvalidState(problems)
     directory.apply(change)
-    manager, planner = (
-        Manager(functions),
-        Planner(directory, config.provider.chooser(), config.is_local),
-    )
+    manager = Manager(functions)
+    planner = Planner(directory, config.provider.chooser(), config.is_local)
     for ofport, id_ in enumerate(planner.ports, start=1):
         planner.set_device(id_, ofport)
     while planner.has_urgent or planner.loads.queue:

@@ -7,14 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from portwright.model import (
-    Change,
-    Kind,
-    Rule,
-    State,
-    StateObject,
-    key_of,
-)
+from portwright.model import Change, Kind, Rule, State, StateObject, key_of
 
 from .words import rule_in_words
 
