@@ -39,7 +39,7 @@ openstack: tools venv
 	@PYTHON="$(PYTHON)" scripts/openstack-venv
 
 test-properties: tools venv
-	$(BIN)/pytest -m slow --capture=no tests/functions/test_against_evaluator.py tests/agent/test_changes.py
+	$(BIN)/pytest -m slow --capture=no tests/functions/test_against_evaluator.py tests/agent/dataplane/test_changes.py
 
 test-guest-kernel: tools venv
 	@scripts/system-packages guests

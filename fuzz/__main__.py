@@ -8,7 +8,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["portwright"]):
-    import portwright.model.yaml_text  # noqa: F401  The reader imports it late.
+    import portwright.model.statefile.yaml_text  # noqa: F401  The reader imports it late.
 
     from .targets import TARGETS
 

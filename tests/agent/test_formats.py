@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from portwright.agent.fabric import ALL_PEERS, Overlay
-from portwright.agent.store import Store
+from portwright.agent.dataplane.uplinks import ALL_PEERS, Overlay
+from portwright.agent.state.store import Store
 from portwright.model import key_of, read_documents
 from portwright.pipeline.subjects import RemotePort
 from tests.support.faults import assert_serves, verdict

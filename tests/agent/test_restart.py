@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from portwright.pipeline.metadata import PORT_POOL
+from portwright.pipeline.registers import PORT_POOL
 from portwright.testing import frames, wait_until
 from tests.support import driven_agent
 from tests.support.faults import (

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from portwright.agent.bindings import Bindings
+from portwright.agent.state.bindings import Bindings
 from portwright.binding import BindingSettings
 from portwright.model import Change, InvalidState, Network, Port, SecurityGroup, State
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from portwright.cli.demo.report import print_tables
-from portwright.cli.demo.results import Results
-from portwright.cli.demo.script import MAX_ATTEMPTS, script_for
-from portwright.cli.demo.traffic import Traffic
+from portwright.demo.report import print_tables
+from portwright.demo.results import Results
+from portwright.demo.scenario import MAX_ATTEMPTS, script_for
+from portwright.demo.traffic import Traffic
 from portwright.model import read_documents
 from portwright.testing import wait_until
 

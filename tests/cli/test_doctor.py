@@ -3,7 +3,7 @@
 import json
 import sys
 
-from portwright.agent.checkup import judge_features, judge_version
+from portwright.cli.host_checks import judge_features, judge_version
 
 
 def doctor(sandbox, settings=""):

@@ -8,7 +8,7 @@ from html import unescape
 
 import pytest
 
-from portwright.cli.report.page import page
+from portwright.cli.commands.report.page import page
 from tests.support.states import allow, group, open_group, port, state
 
 HOSTILE = "<img src=x onerror=\"document.title='run'\">'&amp;\x1b[2J é"

@@ -16,7 +16,7 @@ from portwright.testing.tools import find
 
 ROOT = Path(__file__).parents[2].resolve()
 SUITE = [
-    *("tests/kernel/checks.py", "tests/functions", "tests/agent/test_uplinks.py"),
+    *("tests/kernel/checks.py", "tests/functions", "tests/agent/dataplane/test_uplinks.py"),
     *("tests/pipeline/test_actions.py", "tests/pipeline/test_together.py"),
 ]
 MODULES = (

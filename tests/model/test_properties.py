@@ -16,8 +16,8 @@ from portwright.model import (
     salvage_document,
     salvage_rule,
 )
-from portwright.model.plain_rules import as_plain, read_plain
-from portwright.model.records import RECORDS
+from portwright.model.statefile.plain_rules import as_plain, read_plain
+from portwright.model.statefile.sections import RECORDS
 from tests.model.reading import PORT, read, with_rule
 from tests.model.test_documents import JSON, YAML
 

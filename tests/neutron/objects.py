@@ -4,9 +4,9 @@ import json
 
 from portwright.agent.config import Config, UplinkSettings
 from portwright.model import State
-from portwright.neutron.projection import Projection
-from portwright.neutron.resources import EARLY_RULES, HOSTED, MEMBERS, RULES, read_resource
-from portwright.neutron.stock import Settings
+from portwright.neutron.config.stock import Settings
+from portwright.neutron.rpc.objects import EARLY_RULES, HOSTED, MEMBERS, RULES, read_resource
+from portwright.neutron.sync.desired_state import Projection
 
 HERE = "here"
 CONFIG = Config(host=HERE, uplinks=UplinkSettings({"physnet": "br-ex"}, "192.0.2.1"))

@@ -1,7 +1,7 @@
 """l2population's entries."""
 
-from portwright.agent.fabric import Overlay
-from portwright.neutron.fdb import Fdb
+from portwright.agent.dataplane.uplinks import Overlay
+from portwright.neutron.l2pop.fdb import Fdb
 from portwright.pipeline import RemotePort
 
 HERE, THERE, MAC = "192.0.2.1", "192.0.2.2", "fa:16:3e:00:00:01"

@@ -1,6 +1,6 @@
 """Only the stock agent's own chains leave iptables."""
 
-from portwright.neutron.hybrid import removal
+from portwright.neutron.adoption.iptables import removal
 
 SAVED = """\
 *nat

@@ -2,7 +2,7 @@
 
 import pytest
 
-from portwright.neutron.ledger import Ledger
+from portwright.neutron.report.pending import Ledger
 
 from .objects import HERE, Host, binding, group, level, network, port
 

@@ -4,8 +4,7 @@ from itertools import permutations
 
 import pytest
 
-from portwright.neutron.mirror import Mirror
-from portwright.neutron.resources import (
+from portwright.neutron.rpc.objects import (
     HOSTED,
     MEMBERS,
     PORT,
@@ -14,6 +13,7 @@ from portwright.neutron.resources import (
     Query,
     read_resource,
 )
+from portwright.neutron.sync.cache import Mirror
 
 from .objects import group, port, resource, rule, wire
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from portwright.agent.resolving import resolve
+from portwright.agent.dataplane.resolve import resolve
 from portwright.model import SecurityGroup
-from portwright.neutron.projection import Projection
-from portwright.neutron.resources import MEMBERS, NETWORK, PORT, QOS_POLICY, RULES, Query
-from portwright.neutron.stock import Settings
+from portwright.neutron.config.stock import Settings
+from portwright.neutron.rpc.objects import MEMBERS, NETWORK, PORT, QOS_POLICY, RULES, Query
+from portwright.neutron.sync.desired_state import Projection
 from portwright.policy import Directory, PolicyError
 
 from .objects import (

@@ -8,10 +8,10 @@ from portwright.agent.config import Config
 from portwright.agent.errors import ConfigError
 from portwright.functions import FilterSettings
 from portwright.model import InvalidState, read_documents
-from portwright.neutron.files import read_policy
-from portwright.neutron.offers import NoSuchEdge, vif_details
-from portwright.neutron.secrets import without_credentials
-from portwright.neutron.stock import KEYS, Stock
+from portwright.neutron.config.files import read_policy
+from portwright.neutron.config.redact import without_credentials
+from portwright.neutron.config.stock import KEYS, Stock
+from portwright.neutron.ml2.vif_details import NoSuchEdge, vif_details
 
 SECTIONS = {key: section for section, key in KEYS}
 

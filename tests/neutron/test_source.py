@@ -6,11 +6,12 @@ from contextlib import asynccontextmanager
 import pytest
 from msgspec.structs import replace
 
-from portwright.agent import service
-from portwright.neutron import reporting, source
+from portwright.agent import main as process
+from portwright.neutron import source
+from portwright.neutron.config.stock import Settings
 from portwright.neutron.errors import Refused
-from portwright.neutron.resources import RULE
-from portwright.neutron.stock import Settings
+from portwright.neutron.report import port_status as reporting
+from portwright.neutron.rpc.objects import RULE
 
 from .objects import CONFIG, group, hosted, level, network, port, resource, rule, segment
 
@@ -73,7 +74,7 @@ def running(tmp_path, monkeypatch):
 
     @asynccontextmanager
     async def run(server):
-        async with service.opened(config) as engine, asyncio.TaskGroup() as tasks:
+        async with process.opened(config) as engine, asyncio.TaskGroup() as tasks:
             feed = source.Source(engine, server, Settings(), {"configurations": {}})
             task = tasks.create_task(feed.run())
             await until(feed.known.is_set)

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from portwright.agent.config import Config
+from portwright.agent.dataplane.offline import rehearse
 from portwright.agent.extensions import load_functions
-from portwright.agent.rehearsal import rehearse
 from portwright.model import read_documents
 from portwright.pipeline import IPV4, fields, to_ports
 from portwright.testing import Endpoint, Sandbox, frames, wait_until

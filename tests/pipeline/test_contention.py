@@ -18,7 +18,7 @@ from portwright.pipeline import (
     Table,
     fields,
 )
-from portwright.pipeline.contention import find_contention
+from portwright.pipeline.manager.conflicts import find_contention
 from tests.pipeline.lab import manager_of, udp_to
 
 TTL = fields.IP_TTL

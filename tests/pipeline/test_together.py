@@ -8,11 +8,11 @@ import tomllib
 import pytest
 
 from portwright.agent.config import Config
+from portwright.agent.dataplane.offline import rehearse
 from portwright.agent.extensions import load_functions
-from portwright.agent.rehearsal import rehearse
 from portwright.model import read_documents
 from portwright.pipeline import fields
-from portwright.pipeline.ordering import ordered
+from portwright.pipeline.manager.ordering import ordered
 from portwright.testing import frames, wait_until
 from tests.pipeline.lab import (
     EXAMPLE,

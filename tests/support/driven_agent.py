@@ -8,10 +8,10 @@ import asyncio
 import sys
 from pathlib import Path
 
-from portwright.agent import service
+from portwright.agent import main as process
 from portwright.agent.config import load_config
+from portwright.agent.dataplane.uplinks import Overlay
 from portwright.agent.errors import AgentError
-from portwright.agent.fabric import Overlay
 from portwright.agent.logs import log_to_stderr
 
 
@@ -21,19 +21,19 @@ def fail_on_complete(_, record):
 
 
 async def main(path, datapath, mode, *peers):
-    async with service.opened(load_config(Path(path), datapath=datapath)) as engine:
+    async with process.opened(load_config(Path(path), datapath=datapath)) as engine:
         if mode == "faulty":
             engine.records.listeners.append(fail_on_complete)
         else:
             print("waiting for the source", flush=True)
             await asyncio.to_thread(sys.stdin.readline)
             await engine.set_overlay(peers, {"net": Overlay(flood=peers)})
-        await service.serve(engine)
+        await process.serve(engine)
 
 
 if __name__ == "__main__":
     log_to_stderr("info", "text")
     try:
-        service.run(lambda: main(*sys.argv[1:]))
+        process.run(lambda: main(*sys.argv[1:]))
     except AgentError as error:
         sys.exit(str(error))

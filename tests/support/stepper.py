@@ -2,12 +2,12 @@
 
 import json
 
-from portwright.agent.backlog import CHUNK
 from portwright.agent.config import Config
+from portwright.agent.dataplane.deferred_queue import CHUNK
+from portwright.agent.dataplane.planner import Planner
 from portwright.agent.extensions import load_functions
-from portwright.agent.planner import Planner
 from portwright.model import Change, salvage_document
-from portwright.pipeline.manager import Manager
+from portwright.pipeline.manager.manager import Manager
 from portwright.policy import Directory, ProviderChooser
 
 _CONFIG = Config(host="here")

@@ -16,7 +16,7 @@ from portwright.functions import FilterSettings
 from portwright.model import Port, parse_protocol
 from portwright.policy import DEFAULT_SERVICES, PORTED, ProviderChooser, Service, parse_prefix
 
-from . import locations
+from . import paths
 from .errors import ConfigError
 from .toml import line_of, read_toml
 
@@ -99,9 +99,9 @@ class Config(_Section, frozen=True):
     bridge: str = "br-int"
     datapath: Literal["system", "netdev", "dummy"] | None = None
     host: str = field(default_factory=socket.gethostname)
-    socket: Path = Path(locations.SOCKET)
-    state_dir: Path = Path(locations.STATE_DIR)
-    ovs_rundir: Path = Path(locations.OVS_RUNDIR)
+    socket: Path = Path(paths.SOCKET)
+    state_dir: Path = Path(paths.STATE_DIR)
+    ovs_rundir: Path = Path(paths.OVS_RUNDIR)
     deferred_rate: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     max_connections_per_port: Annotated[int, Meta(ge=0, le=0xFFFFFFFF)] = 131_072
     report_up: Literal["provider", "complete"] = "provider"
@@ -133,11 +133,11 @@ class Config(_Section, frozen=True):
 
 def load_config(path: Path | None = None, **flags: object) -> Config:
     """Without a `path` it reads the default file, if there is one. A flag of `None` is not set."""
-    if path is None and locations.CONFIG_FILE.exists():
-        path = locations.CONFIG_FILE
+    if path is None and paths.CONFIG_FILE.exists():
+        path = paths.CONFIG_FILE
     values = read_toml(path) if path else {}
     convert(values, Config, path or "the defaults")
-    for name, variable in locations.VARIABLES.items():
+    for name, variable in paths.VARIABLES.items():
         if os.environ.get(variable):
             values[name] = os.environ[variable]
     values |= {name: value for name, value in flags.items() if value is not None}

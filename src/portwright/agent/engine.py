@@ -24,19 +24,19 @@ from portwright.model import (
 )
 from portwright.openflow import Connection
 from portwright.pipeline import Function
-from portwright.pipeline.manager import Manager
+from portwright.pipeline.manager.manager import Manager
 from portwright.policy import Directory
 
-from . import limits
-from .bindings import Bindings, Rows
 from .config import Config
+from .dataplane.planner import Planner
+from .dataplane.uplinks import ALL_PEERS, Fabric, Overlay
 from .errors import AgentError
-from .fabric import ALL_PEERS, Fabric, Overlay
-from .keeper import StoreKeeper
-from .planner import Planner
-from .reconciler import Reconciler
-from .store import Store
-from .switch import HOW_TO_START
+from .state import quotas
+from .state.bindings import Bindings, Rows
+from .state.store import Store
+from .state.store_writer import StoreKeeper
+from .switch.connection import HOW_TO_START
+from .switch.reconciler import Reconciler
 
 log = logging.getLogger(__name__)
 
@@ -179,7 +179,7 @@ class Engine:
     def _problems(self, change: Change) -> list[Problem]:
         local = self.planner.ports.keys()
         return check_change(self.state, change) or list(
-            limits.exceeded(self.state, change, local, self.config.is_local)
+            quotas.exceeded(self.state, change, local, self.config.is_local)
         )
 
     def _bind(self, change: Change, check: bool) -> tuple[Change, Rows]:

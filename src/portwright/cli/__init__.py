@@ -1,5 +1,5 @@
 """The `portwright` command."""
 
-from .start import main
+from .main import main
 
 __all__ = ["main"]

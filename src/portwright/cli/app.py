@@ -9,11 +9,11 @@ COMMANDS = {
     "demo": "demo",
     "agent": "agent",
     "doctor": "doctor",
-    "import": "importing",
+    "import": "import_",
     "check": "check",
     "plan": "plan",
-    "apply": "changes",
-    "delete": "changes",
+    "apply": "apply",
+    "delete": "apply",
     "status": "status",
     "verify": "verify",
     "explain": "explain",
@@ -23,11 +23,11 @@ COMMANDS = {
     "flows": "pipeline",
     "preflight": "openstack",
     "release": "openstack",
-    "binding": "plugging",
-    "plug": "plugging",
-    "unplug": "plugging",
-    "render": "plugging",
-    "parts": "plugging",
+    "binding": "plug",
+    "plug": "plug",
+    "unplug": "plug",
+    "render": "plug",
+    "parts": "plug",
 }
 
 
@@ -57,6 +57,6 @@ def build(only: str | None = None) -> typer.Typer:
     for name, module in COMMANDS.items():
         if only not in COMMANDS or name == only:
             # `import` is a keyword, so that command's function has a trailing underscore.
-            loaded = vars(import_module(f"{__package__}.{module}"))
+            loaded = vars(import_module(f"{__package__}.commands.{module}"))
             app.command(name)(loaded.get(f"{name}_") or loaded[name])
     return app

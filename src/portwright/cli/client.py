@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from portwright.agent import locations
+from portwright.agent import paths
 
 from .errors import BadInput, Failed
 
@@ -85,10 +85,10 @@ class Client:
 
 
 def _configured_socket() -> Path:
-    if named := os.environ.get(locations.VARIABLES["socket"]):
+    if named := os.environ.get(paths.VARIABLES["socket"]):
         return Path(named)
-    if os.access(locations.CONFIG_FILE, os.R_OK):
+    if os.access(paths.CONFIG_FILE, os.R_OK):
         from portwright.agent.toml import read_toml
 
-        return Path(str(read_toml(locations.CONFIG_FILE).get("socket", locations.SOCKET)))
-    return Path(locations.SOCKET)
+        return Path(str(read_toml(paths.CONFIG_FILE).get("socket", paths.SOCKET)))
+    return Path(paths.SOCKET)

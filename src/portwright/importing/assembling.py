@@ -23,7 +23,7 @@ from portwright.model import (
     check_change,
     key_of,
 )
-from portwright.model.links import references
+from portwright.model.references import references
 from portwright.policy import format_mac
 
 from .collecting import Collection, in_order

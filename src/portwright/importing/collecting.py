@@ -16,10 +16,10 @@ from portwright.model import (
     salvage,
     salvage_rule,
 )
-from portwright.model.problems import quote
-from portwright.model.rules import RULE
+from portwright.model.errors import quote
 from portwright.model.scalars import identifier, suggestion
-from portwright.model.shapes import Reading
+from portwright.model.statefile.rules import RULE
+from portwright.model.statefile.shapes import Reading
 
 from .entries import Entry
 from .listings import is_listing, read_row

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from portwright.model import InvalidState, Problem, json_text, limits, yaml_text
+from portwright.model import InvalidState, Problem, limits
 from portwright.model.scalars import BLANK
-from portwright.model.shapes import Path
-from portwright.model.syntax import TOO_DEEP, BadText, check_value_count, to_utf8
+from portwright.model.statefile import json_text, yaml_text
+from portwright.model.statefile.shapes import Path
+from portwright.model.statefile.syntax import TOO_DEEP, BadText, check_value_count, to_utf8
 
 _WRAPPERS = {
     name: kind

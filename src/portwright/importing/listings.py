@@ -8,7 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 from portwright.model import parse_protocol
-from portwright.model.problems import quote
+from portwright.model.errors import quote
 from portwright.policy import ICMP
 
 from .entries import Entry

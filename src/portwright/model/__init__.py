@@ -2,7 +2,7 @@
 
 from . import limits
 from .consistency import check_change
-from .documents import Document, encode_document, read_documents
+from .errors import InvalidState, Problem, printable
 from .objects import (
     DIRECTIONS,
     TIERS,
@@ -25,11 +25,11 @@ from .objects import (
     StateObject,
     Tier,
 )
-from .problems import InvalidState, Problem, printable
 from .protocols import PROTOCOLS, parse_protocol, protocol_name
-from .salvaging import salvage, salvage_document, salvage_rule
-from .schema import json_schema
 from .state import NOUNS, TYPES, Change, Key, Kind, State, key_of
+from .statefile.lenient import salvage, salvage_document, salvage_rule
+from .statefile.read import Document, encode_document, read_documents
+from .statefile.schema import json_schema
 
 __all__ = [
     "DIRECTIONS",

@@ -6,8 +6,8 @@ A spelling that other programs read in more than one way is refused, not guessed
 import re
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 
+from .errors import quote
 from .objects import Ethertype
-from .problems import quote
 from .scalars import text
 
 _MAC = re.compile(

@@ -7,10 +7,10 @@ stands elsewhere in the state does not block it.
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from .errors import Problem, quote
 from .limits import MAX_OBJECTS, MAX_PROBLEMS, MAX_RULES
-from .links import Claim, claim, references
 from .objects import Network, Port, SecurityGroup, StateObject
-from .problems import Problem, quote
+from .references import Claim, claim, references
 from .state import NOUNS, TYPES, Change, Key, State, key_of
 
 

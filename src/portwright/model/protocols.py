@@ -1,7 +1,7 @@
 """IP protocols by the names that Neutron accepts."""
 
+from .errors import quote
 from .objects import Ethertype
-from .problems import quote
 from .scalars import integer, suggestion
 
 PROTOCOLS: dict[str, int] = {

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .errors import quote
 from .limits import MAX_BINDING_VALUES, MAX_ID_LENGTH, MAX_NESTING, MAX_TEXT_LENGTH
-from .problems import quote
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _DECIMAL = re.compile(r"([-+]?[0-9]{1,18})(?:\.0+)?")

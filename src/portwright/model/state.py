@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from .links import Claim, claim, references
-from .links import Key as Key
-from .links import Kind as Kind
 from .objects import AddressGroup, Network, Port, QosPolicy, SecurityGroup, StateObject
+from .references import Claim, claim, references
+from .references import Key as Key
+from .references import Kind as Kind
 
 TYPES: dict[Kind, type[StateObject]] = {
     "networks": Network,

@@ -9,24 +9,24 @@ import sys
 from importlib.metadata import version
 from typing import NoReturn
 
-from portwright.agent import service
+from portwright.agent import main as process
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError, ConfigError
 from portwright.agent.logs import log_to_stderr
 from portwright.model import InvalidState, printable
 from portwright.pipeline import PipelineError
 
-from . import hybrid
-from .attaching import Attacher, usable_edges
-from .files import Setup, read_policy, read_setup
-from .handover import retire_stock
-from .heartbeat import agent_state
-from .resources import Fields
-from .retrying import persist
-from .secrets import Redacting, without_credentials
+from .adoption import iptables
+from .adoption.adopt import retire_stock
+from .adoption.host import DeviceWatch, Survey, carries_anothers_flows, stock_agent_runs, survey
+from .config.files import Setup, read_policy, read_setup
+from .config.redact import Redacting, without_credentials
+from .config.stock import Settings
+from .report.agent_state import agent_state
+from .rpc.objects import Fields
+from .rpc.retry import persist
 from .source import Source
-from .stock import Settings
-from .survey import DeviceWatch, Survey, carries_anothers_flows, stock_agent_runs, survey
+from .tap_plugger import Attacher, usable_edges
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def main() -> NoReturn:
         if setup.unsupported:
             raise ConfigError("\n".join(setup.unsupported))
         start_logging(setup)
-        service.run(lambda: _agent(setup))
+        process.run(lambda: _agent(setup))
     except Exception as error:
         status = _report(error)
     # oslo.messaging's threads would keep the process for as long as the broker is away.
@@ -77,14 +77,14 @@ def _report(error: BaseException) -> int:
 
 
 async def _agent(setup: Setup) -> None:
-    from .rpc import Server
+    from .rpc.client import Server
 
     config, settings = setup.config, setup.settings
     policy, server = read_policy(settings.policy_files), Server(setup)
     found = await survey(config)
     report = agent_state(config, settings, found.capabilities, _own_report(settings))
     adopting = await _check_host(setup, found)
-    async with service.opened(config) as engine:
+    async with process.opened(config) as engine:
         engine.read_only = _READ_ONLY
         adopting = adopting or not engine.state.ports
         source, attacher = Source(engine, server, settings, report), Attacher(engine)
@@ -100,7 +100,7 @@ async def _agent(setup: Setup) -> None:
                 if adopting:
                     log.info("the switch stays as it is until Neutron has sent this host's state")
                     await source.ready_for_adoption()
-                await service.serve(engine)
+                await process.serve(engine)
         finally:
             await server.close()
 
@@ -113,7 +113,7 @@ async def _check_host(setup: Setup, found: Survey) -> bool:
     if not await carries_anothers_flows(setup.config, found):
         return False
     obstacles = found.obstacles(setup.config)
-    if obstacles := obstacles + (hybrid.obstacles() if setup.settings.hybrid else []):
+    if obstacles := obstacles + (iptables.obstacles() if setup.settings.hybrid else []):
         raise AgentError("\n".join(obstacles))
     return True
 

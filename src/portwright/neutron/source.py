@@ -14,18 +14,18 @@ from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.model import StateObject
 
-from .fetching import Fetcher
-from .heartbeat import Heartbeat
-from .projection import Projection
-from .reporting import Reporter
-from .resources import RULE, RULES, Fields, Resource
-from .retrying import persist
-from .stock import Settings
-from .tunnels import Tunnels
-from .versions import installed_versions
+from .config.stock import Settings
+from .l2pop.tunnels import Tunnels
+from .report.agent_state import Heartbeat
+from .report.port_status import Reporter
+from .rpc.objects import RULE, RULES, Fields, Resource
+from .rpc.retry import persist
+from .rpc.versions import installed_versions
+from .sync.desired_state import Projection
+from .sync.fetcher import Fetcher
 
 if TYPE_CHECKING:
-    from .rpc import Server
+    from .rpc.client import Server
 
 log = logging.getLogger(__name__)
 

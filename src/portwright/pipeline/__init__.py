@@ -32,20 +32,6 @@ from .actions import (
     Track,
     View,
 )
-from .declarations import (
-    DONE,
-    DROP,
-    NEXT,
-    Drops,
-    Flow,
-    Label,
-    Learned,
-    Lookup,
-    Register,
-    Slot,
-    Table,
-    Term,
-)
 from .errors import FlowError, PipelineError
 from .function import EGRESS, INGRESS, Function, Settings
 from .matches import (
@@ -60,8 +46,22 @@ from .matches import (
     to_ports,
     to_prefix,
 )
-from .metadata import COPIED, DESTINATION, FROM_UPLINK, NETWORK, PORT, REDIRECTED, SOURCE
+from .registers import COPIED, DESTINATION, FROM_UPLINK, NETWORK, PORT, REDIRECTED, SOURCE
 from .subjects import Answer, BoundPort, PacketEvent, Record, RemotePort
+from .tables import (
+    DONE,
+    DROP,
+    NEXT,
+    Drops,
+    Flow,
+    Label,
+    Learned,
+    Lookup,
+    Register,
+    Slot,
+    Table,
+    Term,
+)
 
 __all__ = [
     "COPIED",

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from portwright.openflow.fields import Field
 
-from .declarations import Exit, Learned, Lookup, Register, Table
+from .tables import Exit, Learned, Lookup, Register, Table
 
 Place: TypeAlias = Field | Register
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from portwright.model import Direction, Network
 from portwright.policy import Clause, GroupOutline, Member
 
-from .declarations import Declaration, Flow, Slot
 from .subjects import Answer, BoundPort, PacketEvent, Record, RemotePort
+from .tables import Declaration, Flow, Slot
 
 INGRESS: Direction = "ingress"
 EGRESS: Direction = "egress"

@@ -3,9 +3,9 @@
 from portwright.openflow import fields
 from portwright.policy import SCTP, TCP, UDP, Prefix, port_masks
 
-from .declarations import Term
-from .metadata import PORT
+from .registers import PORT
 from .subjects import BoundPort
+from .tables import Term
 
 IPV4: Term = fields.ETH_TYPE.eq(0x0800)
 IPV6: Term = fields.ETH_TYPE.eq(0x86DD)

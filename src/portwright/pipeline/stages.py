@@ -24,10 +24,9 @@ from portwright.openflow.fields import (
 )
 
 from .actions import Fan, Fork, Goto, Set, Spread
-from .declarations import DONE, DROP, AnyTable, Flow, Lookup, Register, Table
 from .function import EGRESS, INGRESS, Function
 from .matches import UNTAGGED, on_port
-from .metadata import (
+from .registers import (
     COPIED,
     DESTINATION,
     FROM_UPLINK,
@@ -38,6 +37,7 @@ from .metadata import (
     SOURCE,
 )
 from .subjects import BoundPort, Segment, Uplink, uplink_label
+from .tables import DONE, DROP, AnyTable, Flow, Lookup, Register, Table
 
 # A flood reaches this many ports on one budget of 4,096 table lookups; see `MAX_LOOKUPS`.
 CHUNK = 8

@@ -1,0 +1,124 @@
+"""Prometheus metrics. Gauges are read from the engine at each scrape, and cost nothing between."""
+
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from typing import get_args
+
+import prometheus_client as prometheus
+from aiohttp import web
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from portwright.agent.config import listen_address
+from portwright.agent.dataplane.planner import Phase
+from portwright.agent.engine import Engine
+from portwright.agent.errors import AgentError
+from portwright.agent.switch.port_status import PortRecord
+
+from .status import phase_of, queue
+
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class _Readings(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        engine = self._engine
+        phases = Counter(phase_of(engine, id_) for id_ in engine.planner.ports)
+        ports = GaugeMetricFamily("portwright_ports", "This host's ports.", labels=["phase"])
+        for phase in get_args(Phase):
+            ports.add_metric([phase], phases[phase])
+        yield ports
+        layout, sizes = engine.manager.layout, engine.manager.compiler.flows.sizes()
+        flows = GaugeMetricFamily("portwright_flows", "Flows in its tables.", labels=["function"])
+        for name, function in layout.functions.items():
+            flows.add_metric(
+                [name], sum(sizes[layout.numbers[t]] for t in layout.tables_of(function))
+            )
+        yield flows
+        for name, text, value in (
+            ("queue_depth", "Rules and members in the deferred queue.", queue(engine)["pending"]),
+            ("quarantined", "Failures of functions.", len(list(engine.manager.quarantine))),
+            ("switch_connected", "1 while the bridge is kept up.", engine.in_control.is_set()),
+        ):
+            yield GaugeMetricFamily(f"portwright_{name}", text, value=value)
+        repairs = engine.drift.repairs
+        yield CounterMetricFamily("portwright_repairs", "Foreign changes put right.", value=repairs)
+
+
+class _ErrorCounter(logging.Handler):
+    def __init__(self, counter: prometheus.Counter) -> None:
+        super().__init__(logging.ERROR)
+        self._counter = counter
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._counter.inc()
+
+
+class Metrics:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._registry = registry = prometheus.CollectorRegistry()
+        registry.register(_Readings(engine))
+        prometheus.ProcessCollector(registry=registry)
+        self._until = {
+            phase: prometheus.Histogram(
+                f"portwright_time_to_{phase}_seconds",
+                f"From having both a port and its device until {what} rules are in the switch.",
+                buckets=_BUCKETS,
+                registry=registry,
+            )
+            for phase, what in (("provider", "its provider"), ("complete", "all its"))
+        }
+        errors = prometheus.Counter("portwright_errors", "Errors in the log.", registry=registry)
+        self._errors = _ErrorCounter(errors)
+        self._timed: dict[str, tuple[float, set[str]]] = {}
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/metrics", self._scrape)]
+
+    @asynccontextmanager
+    async def measuring(self) -> AsyncIterator[None]:
+        """Counts for the length of the block, and listens on TCP if the settings ask for it."""
+        app = web.Application()
+        app.add_routes(self.routes())
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+        await runner.setup()
+        self._engine.records.listeners.append(self._port_changed)
+        logging.getLogger("portwright").addHandler(self._errors)
+        try:
+            if (address := self._engine.config.metrics_listen) is not None:
+                try:
+                    await web.TCPSite(runner, *listen_address(address)).start()
+                except OSError as error:
+                    cause = f"metrics_listen: cannot listen at {address}: {error.strerror}"
+                    raise AgentError(cause) from None
+            yield
+        finally:
+            logging.getLogger("portwright").removeHandler(self._errors)
+            self._engine.records.listeners.remove(self._port_changed)
+            await runner.cleanup()
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=prometheus.generate_latest(self._registry), headers=headers)
+
+    def _port_changed(self, id_: str, record: PortRecord | None) -> None:
+        """Times each plug once. A port that goes straight to complete counts in both."""
+        if record is None:
+            self._timed.pop(id_, None)
+            return
+        start = max(record.timeline["known"], record.timeline.get("plugged", 0))
+        if id_ not in self._timed or self._timed[id_][0] != start:
+            self._timed[id_] = start, set(self._until)
+        due = self._timed[id_][1]
+        if record.phase in ("down", "error") and "plugged" in record.timeline:
+            due.clear()  # It now waits for an operator, and not for the agent.
+        elif record.phase in self._until:
+            for phase in due & {"provider", record.phase}:
+                self._until[phase].observe(max(0, record.timeline[record.phase] - start))
+                due.remove(phase)

@@ -1,0 +1,185 @@
+"""The control API's routes. Each returns a value to send as JSON, or raises."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from portwright.agent.dataplane.snapshot import Snapshot
+from portwright.agent.engine import Engine
+from portwright.agent.errors import AgentError, NotFound
+from portwright.agent.switch.connection import NO_ANSWER
+from portwright.model import (
+    TYPES,
+    Change,
+    Key,
+    Kind,
+    StateObject,
+    key_of,
+    limits,
+    read_documents,
+    salvage_document,
+)
+from portwright.openflow import Connection
+
+from .explain import Question, explain
+from .flows import describe_pipeline, live_flows
+from .hits import rule_hits
+from .status import find_port, port_detail, queue, status
+from .verify import verify
+
+_T = TypeVar("_T")
+
+# A larger body is read on a thread, so that ports are bound meanwhile.
+_INLINE_BYTES = 512 * 1024
+
+
+class _Deletion(msgspec.Struct, forbid_unknown_fields=True):
+    kind: Kind
+    ids: list[str]
+
+
+class _PortName(msgspec.Struct, forbid_unknown_fields=True):
+    port: str
+
+
+class Api:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/status", self.status),
+            web.get("/v1/queue", self.queue),
+            web.get("/v1/hits", self.hits),
+            web.get("/v1/snapshot", self.snapshot),
+            web.get("/v1/pipeline", self.pipeline),
+            web.get("/v1/flows", self.flows),
+            web.post("/v1/apply", self.apply),
+            web.post("/v1/delete", self.delete),
+            web.post("/v1/wait", self.wait),
+            web.post("/v1/verify", self.verify),
+            web.post("/v1/explain", self.explain),
+            web.post("/v1/binding", self.binding),
+        ]
+
+    async def status(self, request: web.Request) -> Any:
+        if (port := request.query.get("port")) is not None:
+            return port_detail(self._engine, port)
+        return status(self._engine)
+
+    async def queue(self, request: web.Request) -> Any:
+        return queue(self._engine)
+
+    async def hits(self, request: web.Request) -> Any:
+        return await rule_hits(self._engine, self._switch(), request.query.get("group"))
+
+    async def snapshot(self, request: web.Request) -> Any:
+        engine = self._engine
+        objects: dict[str, Any] = {k: list(engine.state.of_kind(k).values()) for k in TYPES}
+        snapshot = Snapshot(
+            settings=engine.config,
+            overlays=engine.fabric.copy_overlays(),
+            interfaces=engine.switch.devices.interfaces,
+            **objects,
+        )
+        return msgspec.Raw(snapshot.encode())
+
+    async def pipeline(self, request: web.Request) -> Any:
+        async with self._engine.writing:
+            return describe_pipeline(self._engine.manager, check=_flag(request, "check"))
+
+    async def flows(self, request: web.Request) -> Any:
+        port, function = request.query.get("port"), request.query.get("function")
+        return {"flows": await live_flows(self._switch(), self._engine.manager, port, function)}
+
+    async def apply(self, request: web.Request) -> Any:
+        self._check_writable()
+        salvage, prune, wait = (_flag(request, name) for name in ("salvage", "prune", "wait"))
+        objects = await _objects(request, salvage=salvage)
+        if _flag(request, "dry_run"):
+            change = self._engine.state.change_to(objects, prune=prune)
+            self._engine.check(change)
+            return {"changed": list(map(key_of, change.put)), "removed": change.remove}
+        change = await self._engine.put(objects, prune=prune, check=not salvage)
+        return await self._finish(change, list(map(key_of, objects)), wait=wait)
+
+    async def delete(self, request: web.Request) -> Any:
+        self._check_writable()
+        salvage, wait = _flag(request, "salvage"), _flag(request, "wait")
+        deletion = await _body(request, _Deletion)
+        change = Change(remove=tuple((deletion.kind, id_) for id_ in dict.fromkeys(deletion.ids)))
+        await self._engine.submit(lambda _: change, check=not salvage)
+        return await self._finish(change, (), wait=wait)
+
+    async def wait(self, request: web.Request) -> Any:
+        await self._engine.settled()
+        return {}
+
+    async def verify(self, request: web.Request) -> Any:
+        return await verify(self._engine)
+
+    async def explain(self, request: web.Request) -> Any:
+        question = await _body(request, Question)
+        port = find_port(self._engine.state, question.port)
+        return await explain(self._engine, msgspec.structs.replace(question, port=port.id))
+
+    async def binding(self, request: web.Request) -> Any:
+        state, id_ = self._engine.state, (await _body(request, _PortName)).port
+        if (port := state.ports.get(id_)) is None:
+            raise NotFound(f"there is no port '{id_}'")
+        binding = self._engine.bindings.describe(port, state)
+        return {"port": port, "network": state.networks.get(port.network_id), "binding": binding}
+
+    async def _finish(self, change: Change, keys: Sequence[Key], *, wait: bool) -> Any:
+        engine = self._engine
+        if wait:
+            await engine.settled(keys)
+        warnings: dict[str, None] = {}
+        for kind, id_ in keys:
+            if kind == "security_groups" and id_ in engine.state.security_groups:
+                warnings |= dict.fromkeys(engine.directory.warnings(id_))
+            elif kind == "ports" and (local := engine.planner.ports.get(id_)):
+                failure = engine.manager.consequence(id_).closed_by if wait else None
+                if error := local.error or failure:
+                    warnings[f"port {id_} is closed: {error}"] = None
+        if not engine.in_control.is_set():
+            warnings[NO_ANSWER] = None
+        return {
+            "changed": list(map(key_of, change.put)),
+            "removed": change.remove,
+            "unchanged": max(0, len(keys) - len(change.put)),
+            "warnings": list(warnings),
+        }
+
+    def _check_writable(self) -> None:
+        if self._engine.read_only is not None:
+            raise web.HTTPConflict(text=self._engine.read_only)
+
+    def _switch(self) -> Connection:
+        if self._engine.connection is None:
+            raise AgentError(NO_ANSWER)
+        return self._engine.connection
+
+
+def _flag(request: web.Request, name: str) -> bool:
+    value = request.query.get(name, "0")
+    if value not in ("0", "1"):
+        raise ValueError(f"{name} is 0 or 1, not {value!r}")
+    return value == "1"
+
+
+async def _body(request: web.Request, kind: type[_T]) -> _T:
+    return msgspec.json.decode(await request.read(), type=kind)
+
+
+async def _objects(request: web.Request, *, salvage: bool) -> Sequence[StateObject]:
+    def read(data: bytes) -> Sequence[StateObject]:
+        return salvage_document(data) if salvage else read_documents([("request", data)]).objects
+
+    if (request.content_length or 0) > limits.MAX_INPUT_BYTES:
+        raise web.HTTPRequestEntityTooLarge(limits.MAX_INPUT_BYTES, request.content_length or 0)
+    data = await request.read()
+    return read(data) if len(data) <= _INLINE_BYTES else await asyncio.to_thread(read, data)

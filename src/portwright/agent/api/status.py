@@ -1,0 +1,145 @@
+"""What the agent says about itself and its ports."""
+
+from typing import Any
+
+from portwright.agent.dataplane.deferred_queue import GroupLoad, RemoteLoad
+from portwright.agent.dataplane.planner import Phase
+from portwright.agent.engine import Engine
+from portwright.agent.errors import NotFound
+from portwright.agent.switch.connection import NO_ANSWER
+from portwright.agent.switch.port_status import PortRecord
+from portwright.model import Port, State
+
+_OPEN = ("provider", "complete")
+
+
+def status(engine: Engine) -> dict[str, Any]:
+    config, planner = engine.config, engine.planner
+    known = (id_ for id_ in sorted(planner.ports) if id_ in engine.state.ports)
+    unknown = sorted(set(engine.switch.devices.port_ids()) - planner.ports.keys())
+    return {
+        "host": config.host,
+        "switch": {
+            "bridge": config.bridge,
+            "datapath": engine.switch.datapath,
+            "connected": engine.in_control.is_set() and engine.switch_answers,
+            "database": engine.switch.has_database,
+            "physical": {bridge.name: bridge.connected for bridge in engine.reconciler.physical},
+        },
+        "ports": [port_status(engine, id_) for id_ in known],
+        "unknown_devices": unknown,
+        "queue": queue(engine),
+        "flows": engine.manager.compiler.flows.sizes().total(),
+        "quarantined": [
+            {"function": failure.function, "scope": str(failure.scope), "cause": failure.cause}
+            for failure in engine.manager.quarantine
+        ],
+        "repairs": {"count": engine.drift.repairs, "recent": list(engine.drift.recent)},
+    }
+
+
+def queue(engine: Engine) -> dict[str, Any]:
+    pending = sum(map(len, engine.planner.loads.queue))
+    return {"pending": pending, "rate": engine.config.deferred_rate}
+
+
+def phase_of(engine: Engine, id_: str) -> Phase:
+    record = engine.records.ports.get(id_)
+    if record is None or (record.phase in _OPEN and not engine.in_control.is_set()):
+        return "waiting"
+    return record.phase
+
+
+def find_port(state: State, word: str) -> Port:
+    """By its id, or else by a name that no other port has."""
+    if word in state.ports:
+        return state.ports[word]
+    named = [port for port in state.ports.values() if word and port.name == word]
+    if len(named) > 1:
+        ids = ", ".join(port.id for port in named[:5])
+        raise NotFound(f"{len(named)} ports are named '{word}'; give an id: {ids}")
+    if not named:
+        raise NotFound(f"there is no port '{word}'")
+    return named[0]
+
+
+def port_detail(engine: Engine, word: str) -> dict[str, Any]:
+    """A port's status, with its addresses, progress, binding, and why it is not complete."""
+    port, loads = find_port(engine.state, word), engine.planner.loads
+    if port.id not in engine.planner.ports:
+        raise NotFound(f"port '{port.id}' belongs to host {port.host_id}, not {engine.config.host}")
+    report = port_status(engine, port.id)
+    total = sum(_size(engine, load) for load in dict.fromkeys(loads.reachable(report["groups"])))
+    binding = engine.bindings.describe(port, engine.state)
+    return report | {
+        "mac_address": port.mac_address,
+        "addresses": [fixed.ip_address for fixed in port.fixed_ips],
+        "total": max(total, report["pending"]),
+        "binding": {key: binding[key] for key in ("vif_type", "vif_details", "driver", "declined")},
+        "cause": _cause(engine, port, report),
+    }
+
+
+def _size(engine: Engine, load: object) -> int:
+    if isinstance(load, RemoteLoad):
+        return len(engine.directory.members(load.remote))
+    return len(load.group.rules) if isinstance(load, GroupLoad) and load.group else 0
+
+
+def _cause(engine: Engine, port: Port, report: dict[str, Any]) -> str | None:
+    if report["phase"] == "error":
+        return f"it is closed: {report['error']}"
+    if report["phase"] == "down":
+        what = f"network {port.network_id}" if port.admin_state_up else "the port"
+        return f"{what} has admin_state_up: false"
+    if not engine.in_control.is_set():
+        return NO_ANSWER
+    if report["device"] is None:
+        return (
+            f"no working interface on {engine.config.bridge} has external_ids:iface-id={port.id}; "
+            "start its VM, or see `portwright render` and `portwright plug`"
+        )
+    if report["phase"] == "provider":
+        return "only its provider rules apply until the others have loaded"
+    return None
+
+
+def port_status(engine: Engine, id_: str) -> dict[str, Any]:
+    local = engine.planner.ports[id_]
+    record = engine.records.ports.get(id_) or PortRecord()
+    device = engine.switch.devices.device(id_)
+    phase = phase_of(engine, id_)
+    loads = dict.fromkeys(engine.planner.loads.reachable(local.groups))
+    # A group's outline is no rule, so it counts only when nothing else of the group is left.
+    pending = sum(len(load.missing) + len(load.stale) or len(load) for load in loads)
+    return {
+        "id": id_,
+        "name": engine.state.ports[id_].name,
+        "phase": phase,
+        "up": phase in ("complete", engine.config.report_up),
+        "ofport": device.ofport if device else None,
+        "device": device.name if device else None,
+        "network": engine.state.ports[id_].network_id,
+        "groups": local.groups,
+        "pending": pending,
+        "provider_capped": local.capped,
+        "error": record.error,
+        "warnings": port_warnings(engine, id_),
+        "timeline": record.timeline,
+    }
+
+
+def port_warnings(engine: Engine, id_: str) -> list[str]:
+    local = engine.planner.ports[id_]
+    warnings = engine.switch.devices.warnings(id_)
+    for group in local.groups:
+        warnings += engine.directory.warnings(group)
+    if local.bound is not None:
+        warnings += engine.fabric.warnings(local.bound.network)
+    if local.capped:
+        cap = engine.config.provider.max_flows
+        warnings.append(f"its provider rules pass the cap of {cap} flows; the rest are deferred")
+    fate = engine.manager.consequence(id_)
+    if fate.closed_by is None:
+        warnings += (f"{failure}; the port goes without it" for failure in fate.bypassed)
+    return warnings

@@ -1,0 +1,1 @@
+"""The desired state on disk: the store, bindings, allocated ids and quotas."""

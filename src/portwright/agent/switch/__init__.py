@@ -1,0 +1,1 @@
+"""Keeping Open vSwitch equal to the dataplane: connections, bundles and drift repair."""

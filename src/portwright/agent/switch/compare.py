@@ -1,0 +1,65 @@
+"""Finds where the switch differs from what the manager holds."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from portwright.openflow import Connection, FlowEntry
+from portwright.pipeline import Learned
+from portwright.pipeline.manager.layout import COOKIE_PREFIX, COOKIE_PREFIX_MASK, Layout
+from portwright.pipeline.manager.manager import Manager, Update
+
+_Key = TypeVar("_Key")
+
+
+@dataclass(slots=True)
+class Difference:
+    """What would make the switch equal the manager. `foreign` are the flows that nobody owns."""
+
+    update: Update = field(default_factory=Update)
+    foreign: list[FlowEntry] = field(default_factory=list)
+
+
+async def compare_resources(connection: Connection, manager: Manager) -> Update:
+    """The differences in groups and meters."""
+    return Update(
+        groups=_differing(manager.groups(), await connection.dump_groups()),
+        meters=_differing(manager.meters(), await connection.dump_meters()),
+    )
+
+
+def compare_flows(
+    wanted: dict[bytes, bytes], present: Iterable[FlowEntry], layout: Layout
+) -> Difference:
+    """Uses `wanted` up. What a function has learned from traffic is no difference."""
+    found = Difference()
+    for entry in present:
+        instructions = wanted.get(entry.key)
+        if instructions is None:
+            if not is_learned(entry, layout):
+                found.update.flows[entry.key] = None
+                found.foreign.append(entry)
+        elif (
+            instructions == entry.instructions
+            and layout.cookies[entry.key[0]] == entry.cookie
+            and not (entry.hard_timeout or entry.idle_timeout)
+        ):
+            del wanted[entry.key]
+    found.update.flows.update(wanted)
+    return found
+
+
+def is_ours(entry: FlowEntry) -> bool:
+    return entry.cookie & COOKIE_PREFIX_MASK == COOKIE_PREFIX
+
+
+def is_learned(entry: FlowEntry, layout: Layout) -> bool:
+    table = layout.tables.get(entry.key[0])
+    return is_ours(entry) and entry.hard_timeout > 0 and isinstance(table, Learned)
+
+
+def _differing(
+    wanted: Mapping[_Key, bytes], present: Mapping[_Key, bytes]
+) -> dict[_Key, bytes | None]:
+    changes: dict[_Key, bytes | None] = {key: None for key in present if key not in wanted}
+    return changes | {key: body for key, body in wanted.items() if present.get(key) != body}

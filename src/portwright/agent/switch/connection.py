@@ -1,0 +1,174 @@
+"""The agent's two connections to Open vSwitch. Each is made again when it is lost."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from portwright.agent.config import Config
+from portwright.agent.dataplane.devices import Devices
+from portwright.agent.errors import AgentError
+from portwright.openflow import Connection, PacketIn, ProtocolError
+from portwright.ovsdb import Database, Interface, OvsdbError, appctl
+
+from .uplink_ports import add_uplink_ports, check_mapped_bridges
+
+log = logging.getLogger(__name__)
+
+HOW_TO_START = (
+    "Start it with `systemctl start openvswitch-switch`, or name its run directory with "
+    "--ovs-rundir or OVS_RUNDIR. `portwright demo` needs no switch of yours."
+)
+NO_ANSWER = f"Open vSwitch does not answer. {HOW_TO_START}"
+_RETRY = 0.05
+_SLOWEST_RETRY = 0.5
+# Our own lost connection can hold the bridge's lock until the database notices.
+_LOCK_ATTEMPTS = 5
+# The userspace datapath drops smaller fragments; this is the least that it can be set to.
+_SMALLEST_FRAGMENT = "400"
+
+
+class BridgeTaken(AgentError):
+    """Another agent holds the bridge."""
+
+
+class Switch:
+    def __init__(
+        self, config: Config, on_devices: Callable[[dict[str, Interface | None]], None]
+    ) -> None:
+        self.devices = Devices()
+        self.datapath: str = config.datapath or "system"
+        self._config = config
+        self._on_devices = on_devices
+        self._database: Database | None = None
+        self._database_changed = asyncio.Event()
+        self._complaint = ""
+
+    @property
+    def has_database(self) -> bool:
+        return self._database is not None and not self._database.closed.done()
+
+    @property
+    def database(self) -> Database:
+        if self._database is None:
+            raise ConnectionError("Open vSwitch's database is not open")
+        return self._database
+
+    async def open_database(self) -> None:
+        """Takes the bridge, and learns its interfaces."""
+        config = self._config
+        path = config.ovs_rundir / "db.sock"
+        try:
+            database = await Database.open(path)
+        except PermissionError:
+            raise AgentError(f"no permission to use Open vSwitch's database at {path}") from None
+        except OSError:
+            raise AgentError(f"Open vSwitch does not answer at {path}. {HOW_TO_START}") from None
+        first = True
+
+        def on_change(changes: dict[str, Interface | None]) -> None:
+            nonlocal first
+            gone = dict.fromkeys(self.devices.interfaces) if first else {}
+            first = False
+            self._on_devices(self.devices.update(gone | changes))
+
+        try:
+            if not await database.lock(config.bridge):
+                raise BridgeTaken(f"another Portwright agent already runs bridge {config.bridge}")
+            datapath = config.datapath if self._database is None else self.datapath
+            await database.ensure_bridge(config.bridge, datapath)
+            self.datapath = (await database.bridges())[config.bridge].datapath_type
+            if self._database is None:
+                await check_mapped_bridges(database, config, self.datapath)
+            await database.watch(config.bridge, on_change)
+            await database.watch_fail_mode(config.bridge, self._database_changed.set)
+        except BaseException as error:
+            database.close()
+            if isinstance(error, OvsdbError | ConnectionError):
+                raise AgentError(f"Open vSwitch's database at {path}: {error}") from None
+            raise
+        database.closed.add_done_callback(lambda _: self._database_changed.set())
+        self._database = database
+
+    async def keep_database(self, report: Callable[[str], None]) -> None:
+        """Keeps the database open and the bridge secure, and tells `report` what it put right."""
+        while await self._database_changed.wait():
+            self._database_changed.clear()
+            if not self.has_database:
+                await self._reopen_database()
+            with suppress(ConnectionError, OvsdbError):
+                bridge = (await self.database.bridges()).get(self._config.bridge)
+                # Any other mode forwards everything after the switch's next restart.
+                if bridge is not None and bridge.fail_mode != "secure":
+                    report("the bridge's fail mode was changed")
+                    await self.database.ensure_bridge(self._config.bridge, None)
+
+    async def _reopen_database(self) -> None:
+        """Meanwhile the last known interfaces stand."""
+        log.warning("lost Open vSwitch's database; reconnecting")
+        delay, refusals = _RETRY, 0
+        while not self.has_database:
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _SLOWEST_RETRY)
+            try:
+                await self.open_database()
+            except BridgeTaken:
+                if (refusals := refusals + 1) == _LOCK_ATTEMPTS:
+                    raise
+            except AgentError as error:
+                self._complain(str(error), delay)
+        self._complaint = ""
+        log.info("connected to Open vSwitch's database again")
+
+    def _complain(self, cause: str, delay: float) -> None:
+        """Logs, once, why it keeps failing."""
+        if delay == _SLOWEST_RETRY and cause != self._complaint:
+            self._complaint = cause
+            log.warning("%s", cause)
+
+    async def connect(self, on_packet: Callable[[PacketIn], None]) -> Connection:
+        """Waits for the bridge, with the numbers of its interfaces up to date."""
+        config, delay = self._config, _RETRY / 10
+        while True:
+            connection = None
+            try:
+                await self.database.ensure_bridge(config.bridge, self.datapath)
+                await add_uplink_ports(self.database, config)
+                await self.database.settle()
+                path = config.ovs_rundir / f"{config.bridge}.mgmt"
+                connection = await Connection.open(path, on_packet)
+                await connection.configure()
+                await self._allow_small_fragments()
+                self._complaint = ""
+                return connection
+            except BaseException as error:
+                if connection is not None:
+                    connection.close()
+                if not isinstance(error, OSError | OvsdbError | ProtocolError):
+                    raise
+                if self.has_database:
+                    self._complain(f"bridge {config.bridge} is not ready: {error}", delay)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _SLOWEST_RETRY)
+
+    async def appctl(self, command: str, *arguments: str) -> str:
+        return await appctl(self._config.ovs_rundir, command, *arguments)
+
+    async def dpctl(self, command: str, *arguments: str) -> str:
+        """A command to the bridge's datapath."""
+        name = f"{self.datapath}@ovs-{self.datapath}"
+        return await self.appctl(f"dpctl/{command}", name, *arguments)
+
+    def close(self) -> None:
+        database, self._database = self._database, None
+        if database is not None:
+            database.close()
+
+    async def _allow_small_fragments(self) -> None:
+        if self.datapath == "system":
+            return
+        try:
+            for family in ("v4", "v6"):
+                await self.dpctl("ipf-set-min-frag", family, _SMALLEST_FRAGMENT)
+        except OvsdbError as error:
+            log.warning("stateful ports will lose fragments under 1,200 bytes: %s", error)

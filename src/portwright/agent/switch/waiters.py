@@ -1,0 +1,93 @@
+"""Callers who wait for objects to be in the switch.
+
+Each waits only for the work that stood in the queue when it came, so later changes cannot hold it.
+"""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from portwright.agent.dataplane.deferred_queue import Backlog
+from portwright.agent.dataplane.planner import Planner
+from portwright.model import Key
+
+
+class _Debt:
+    """What one load owed at one moment."""
+
+    def __init__(self, load: Backlog[Any], *, additions: bool) -> None:
+        self._load = load
+        self._missing = list(load.missing) if additions else []
+        self._stale = list(load.stale)
+
+    def is_paid(self) -> bool:
+        load = self._load
+        for owed, pending in ((self._missing, load.missing), (self._stale, load.stale)):
+            if not pending:
+                owed.clear()
+            while owed and owed[-1] not in pending:
+                owed.pop()
+        lacks_outline = len(load) > len(load.missing) + len(load.stale)
+        return not (self._missing or self._stale or lacks_outline)
+
+
+@dataclass(slots=True)
+class _Waiter:
+    keys: Sequence[Key] | None
+    done: asyncio.Future[None]
+    planned: bool = False
+    debts: list[_Debt] | None = None
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._waiting: list[_Waiter] = []
+
+    def add(self, keys: Sequence[Key] | None) -> asyncio.Future[None]:
+        """With `None`, it waits for everything."""
+        self._forget_finished()
+        waiter = _Waiter(keys, asyncio.get_running_loop().create_future())
+        self._waiting.append(waiter)
+        return waiter.done
+
+    def start_over(self) -> None:
+        """There is a new planner, with all its work before it."""
+        for waiter in self._waiting:
+            waiter.planned, waiter.debts = False, None
+
+    def mark_planned(self) -> None:
+        """The provider lane holds nothing more of those who wait now."""
+        for waiter in self._waiting:
+            waiter.planned = True
+
+    def satisfied(self, planner: Planner) -> list[asyncio.Future[None]]:
+        """Those who may be released once all that was planned is in the switch."""
+        self._forget_finished()
+        planned = [waiter for waiter in self._waiting if waiter.planned]
+        for waiter in planned:
+            if waiter.debts is None:
+                waiter.debts = _debts(waiter.keys, planner)
+            while waiter.debts and waiter.debts[-1].is_paid():
+                waiter.debts.pop()
+        return [waiter.done for waiter in planned if not waiter.debts]
+
+    def _forget_finished(self) -> None:
+        self._waiting = [waiter for waiter in self._waiting if not waiter.done.done()]
+
+
+def release(waiters: Iterable[asyncio.Future[None]]) -> None:
+    for done in waiters:
+        if not done.done():
+            done.set_result(None)
+
+
+def _debts(keys: Sequence[Key] | None, planner: Planner) -> list[_Debt]:
+    """The objects' own flows, and every removal: what was taken away has no object left."""
+    queue = planner.loads.queue
+    needed = set(queue if keys is None or not queue else planner.backlog(keys))
+    return [
+        _Debt(load, additions=load in needed)
+        for load in queue
+        if load in needed or load.stale or not load.missing
+    ]

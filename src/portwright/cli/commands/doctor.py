@@ -1,0 +1,95 @@
+"""`portwright doctor`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from portwright.cli.client import Client, NoAgent
+from portwright.cli.errors import CommandError
+from portwright.cli.options import ConfigOption, JsonOption, RundirOption, SocketOption
+from portwright.cli.output import print_json, print_line
+
+if TYPE_CHECKING:
+    from portwright.agent.config import Config
+    from portwright.cli.host_checks import Check
+
+_COLOURS = {"ok": None, "warning": "yellow", "failed": "red"}
+
+
+def doctor(
+    config: ConfigOption = None,
+    ovs_rundir: RundirOption = None,
+    as_json: JsonOption = False,
+    socket: SocketOption = None,
+) -> None:
+    """Check this host, and give the remedy for each fault. It changes nothing.
+
+    It exits 1 if a check fails.
+    """
+    import asyncio
+
+    import msgspec
+
+    from portwright.agent.config import load_config
+    from portwright.agent.errors import ConfigError
+    from portwright.cli.host_checks import Check, check_host
+
+    try:
+        settings = load_config(config, ovs_rundir=ovs_rundir, socket=socket)
+    except ConfigError as error:
+        checks = [Check("settings", "failed", str(error), "correct the file, and check again")]
+    else:
+        settings = msgspec.structs.replace(settings, bridge=_bridge(settings))
+        checks = [_check_settings(settings), *asyncio.run(check_host(settings))]
+        checks.append(_check_agent(settings.socket))
+    if as_json:
+        print_json({"checks": msgspec.to_builtins(checks)})
+    else:
+        for check in checks:
+            print_line(f"{check.result:8} {check.name}: {check.found}", _COLOURS[check.result])
+            if check.remedy:
+                print_line(f"{'':8} remedy: {check.remedy}")
+    if any(check.result == "failed" for check in checks):
+        raise typer.Exit(1)
+
+
+def _bridge(settings: "Config") -> str:
+    """Unless the settings name another, the running agent's, which a flag may have chosen."""
+    if settings.bridge == type(settings)().bridge:
+        with suppress(CommandError):
+            return str(Client(settings.socket).get("/v1/status")["switch"]["bridge"])
+    return settings.bridge
+
+
+def _check_settings(settings: "Config") -> "Check":
+    from portwright.agent.errors import ConfigError
+    from portwright.agent.extensions import idle_sections, load_functions
+    from portwright.cli.host_checks import Check
+    from portwright.pipeline import PipelineError
+    from portwright.pipeline.manager.manager import Manager
+
+    try:
+        functions = Manager(load_functions(settings)).layout.functions
+    except (ConfigError, PipelineError) as error:
+        return Check("settings", "failed", str(error), "install, correct or disable the extension")
+    if idle := idle_sections(settings):
+        return Check("settings", "warning", "; ".join(idle), "list it, or remove its settings")
+    return Check("settings", "ok", f"they make a pipeline of {len(functions)} functions")
+
+
+def _check_agent(path: Path) -> "Check":
+    from portwright.cli.host_checks import Check
+
+    try:
+        status = Client(path).get("/v1/status")
+    except NoAgent:
+        return Check("agent", "warning", f"none answers at {path}", "systemctl start portwright")
+    except CommandError as error:
+        return Check("agent", "failed", str(error), "see `journalctl -u portwright`")
+    closed = sum(port["phase"] == "error" for port in status["ports"])
+    if closed or status["quarantined"] or not status["switch"]["connected"]:
+        found = "it has a port in error, a function in quarantine, or no switch"
+        return Check("agent", "warning", found, "`portwright status` gives the cause")
+    return Check("agent", "ok", f"it answers at {path}")

@@ -1,0 +1,81 @@
+"""`portwright preflight` and `portwright release`: before an adoption, and after one."""
+
+import asyncio
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from portwright.cli.errors import Failed
+from portwright.cli.options import JsonOption
+from portwright.cli.output import counted, print_error, print_json, print_line
+
+if TYPE_CHECKING:
+    from portwright.neutron.config.files import Setup
+
+_Files = Annotated[
+    list[Path] | None,
+    typer.Option("--config-file", metavar="FILE", help="One of the stock agent's files."),
+]
+_Folders = Annotated[
+    list[Path] | None,
+    typer.Option("--config-dir", metavar="DIR", help="A folder of them, read after the files."),
+]
+
+
+def preflight(
+    config_file: _Files = None,
+    config_dir: _Folders = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, help="How long to wait for Neutron.")
+    ] = 120,
+    json: JsonOption = False,
+) -> None:
+    """List what would keep this host from Portwright, and what would change its meaning.
+
+    It reads the stock agent's files, the switch and Neutron, and changes nothing. Exit status 1
+    says that something is unsupported.
+    """
+    setup = _setup(config_file, config_dir)
+    from portwright.neutron.adoption.preflight import preflight as examine
+    from portwright.neutron.main import start_logging
+
+    start_logging(setup)
+    findings = asyncio.run(examine(setup, timeout))
+    if json:
+        print_json(asdict(findings))
+    else:
+        for line in findings.unsupported:
+            print_line(f"unsupported: {line}", "red")
+        for line in findings.changes:
+            print_line(f"changes: {line}", "yellow")
+        print_line(
+            f"{counted(findings.ports, 'port')} on {setup.config.host}: "
+            f"{len(findings.unsupported)} unsupported, {counted(len(findings.changes), 'change')}"
+        )
+    if findings.unsupported:
+        raise typer.Exit(1)
+
+
+def release(config_file: _Files = None, config_dir: _Folders = None) -> None:
+    """Prepare this host to go back to neutron-openvswitch-agent.
+
+    Stop Portwright's agent first, and start the stock agent at once afterwards: the host's ports
+    pass nothing until its filters are in. A way back that leaves a port unfiltered is refused.
+    """
+    setup = _setup(config_file, config_dir)
+    from portwright.neutron.adoption import adopt as handover
+
+    if objections := asyncio.run(handover.release(setup.config, setup.settings)):
+        for line in objections:
+            print_error(line)
+        raise Failed("the host is not released, and nothing was changed")
+    print_line("Released. Ports pass nothing until you start neutron-openvswitch-agent.")
+
+
+def _setup(files: list[Path] | None, folders: list[Path] | None) -> "Setup":
+    from portwright.neutron.config.files import read_setup
+
+    arguments = [f"--config-file={path}" for path in files or ()]
+    return read_setup(arguments + [f"--config-dir={path}" for path in folders or ()])

@@ -1,0 +1,1 @@
+"""`portwright demo`: the agent's main job, on a private switch with real guests."""

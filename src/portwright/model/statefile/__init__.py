@@ -1,0 +1,1 @@
+"""State files: reading them with file and line, and their schema."""

@@ -1,0 +1,20 @@
+"""The JSON Schema of state files, made from the declarations that the reader uses."""
+
+from typing import Any
+
+from .read import SECTIONS
+
+
+def json_schema() -> dict[str, Any]:
+    """For editors. It checks each field alone; the reader also checks one against another."""
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "Portwright state file",
+        "type": "object",
+        "properties": {
+            "$schema": {"type": "string"},
+            **{kind: section.schema() for kind, section in SECTIONS.items()},
+        },
+        "patternProperties": {"^x-": {"description": "Ignored; a place for YAML anchors."}},
+        "additionalProperties": False,
+    }

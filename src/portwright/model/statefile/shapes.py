@@ -1,0 +1,198 @@
+"""The parts from which the file format is declared: scalars, lists and records.
+
+One declaration serves three ends: strict reading, salvage and the JSON Schema. A shape never
+raises on bad input. It notes a flaw and returns `UNREADABLE`, so that reading goes on.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from portwright.model.errors import printable, quote, shorten
+from portwright.model.limits import MAX_PROBLEMS
+from portwright.model.scalars import BLANK, suggestion
+
+Path: TypeAlias = tuple[str | int, ...]
+Schema: TypeAlias = dict[str, Any]
+Values: TypeAlias = dict[str, Any]
+
+UNREADABLE: Any = object()
+
+
+def path_text(path: Path) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{shorten(step)}" for step in path)
+    return "".join(steps).removeprefix(".")
+
+
+class Flaw(NamedTuple):
+    path: Path
+    cause: str
+
+
+class EnoughFlaws(Exception):
+    """Ends a strict reading that has found as many flaws as are reported."""
+
+
+class Reading:
+    """The flaws found so far. Unless it is strict, unknown keys are none."""
+
+    def __init__(self, *, strict: bool) -> None:
+        self.strict = strict
+        self.flaws: list[Flaw] = []
+
+    def flaw(self, path: Path, cause: str) -> Any:
+        self.flaws.append(Flaw(path, cause))
+        if self.strict and len(self.flaws) >= MAX_PROBLEMS:
+            raise EnoughFlaws
+        return UNREADABLE
+
+    def take_fault(self, since: int, path: Path, raw: object) -> str | None:
+        """In salvage, turns the latest flaws into the fault of the part at `path`."""
+        if self.strict:
+            return None
+        flaws = self.flaws[since:]
+        del self.flaws[since:]
+        # A salvaged part has wildcards where it was unreadable, so it must not lose its fault
+        # by being stored and read again.
+        if isinstance(raw, Mapping) and isinstance(fault := raw.get("fault"), str) and fault:
+            return printable(fault)
+        causes = [
+            ": ".join(filter(None, (path_text(flaw.path[len(path) :]), flaw.cause)))
+            for flaw in flaws[:3]
+        ]
+        if len(flaws) > len(causes):
+            causes.append(f"and {len(flaws) - len(causes)} more")
+        return "; ".join(causes) or None
+
+
+class Shape(Protocol):
+    def read(self, raw: object, path: Path, reading: Reading) -> Any: ...
+
+    def schema(self) -> Schema: ...
+
+
+class Scalar:
+    def __init__(self, parse: Callable[[object], object], **schema: object) -> None:
+        self._parse = parse
+        self._schema = schema
+
+    def read(self, raw: object, path: Path, reading: Reading) -> Any:
+        try:
+            return self._parse(raw)
+        except ValueError as error:
+            return reading.flaw(path, str(error))
+
+    def schema(self) -> Schema:
+        return dict(self._schema)
+
+
+class Nullable:
+    """Null, or an empty text, means that the field was not given."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+
+    def read(self, raw: object, path: Path, reading: Reading) -> Any:
+        return None if raw is None or raw == "" else self._shape.read(raw, path, reading)
+
+    def schema(self) -> Schema:
+        return {"anyOf": [self._shape.schema(), {"enum": [None, ""]}]}
+
+
+class OnlyNull:
+    """Null means that the field was not given, but an empty text is too likely an accident."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+
+    def read(self, raw: object, path: Path, reading: Reading) -> Any:
+        if raw == "":
+            return reading.flaw(path, "is empty; give a value, write null, or leave the key out")
+        return None if raw is None else self._shape.read(raw, path, reading)
+
+    def schema(self) -> Schema:
+        return {"anyOf": [self._shape.schema(), {"type": "null"}]}
+
+
+class ListOf:
+    """Reads as a tuple of the readable items. Repeats are dropped if it is `distinct`."""
+
+    def __init__(self, item: Shape, limit: int, *, distinct: bool = True) -> None:
+        self._item = item
+        self._limit = limit
+        self._distinct = distinct
+
+    def entries(self, raw: object, path: Path, reading: Reading) -> list[Any]:
+        if raw is None or raw is BLANK:
+            return []
+        if not isinstance(raw, list | tuple):
+            reading.flaw(path, f"expected a list, not {quote(raw)}")
+        elif len(raw) > self._limit:
+            reading.flaw(path, f"{len(raw):,} entries are more than the limit of {self._limit:,}")
+        else:
+            return list(raw)
+        return []
+
+    def read(self, raw: object, path: Path, reading: Reading) -> Any:
+        items = (
+            self._item.read(entry, (*path, index), reading)
+            for index, entry in enumerate(self.entries(raw, path, reading))
+        )
+        readable = (item for item in items if item is not UNREADABLE)
+        return tuple(dict.fromkeys(readable) if self._distinct else readable)
+
+    def schema(self) -> Schema:
+        return {"type": ["array", "null"], "items": self._item.schema(), "maxItems": self._limit}
+
+
+class Record:
+    """A mapping with known keys. `build` makes the value, and checks field against field.
+
+    It is given the fields that are present and not null; a required one is always present.
+    """
+
+    def __init__(
+        self,
+        fields: Mapping[str, Shape],
+        build: Callable[[Values, Path, Reading], Any],
+        *,
+        required: Iterable[str] = (),
+        ignored: Iterable[str] = (),
+    ) -> None:
+        self.fields = fields
+        self.ignored = frozenset(ignored)
+        self._build = build
+        self._required = tuple(required)
+
+    def read(self, raw: object, path: Path, reading: Reading) -> Any:
+        if not isinstance(raw, Mapping):
+            example = f" with '{self._required[0]}'" if self._required else ""
+            return reading.flaw(path, f"expected a mapping{example}, not {quote(raw)}")
+        values = {}
+        for key, entry in raw.items():
+            if (shape := self.fields.get(key)) is not None:
+                if (value := shape.read(entry, (*path, key), reading)) is not None:
+                    values[key] = value
+            elif reading.strict and key not in self.ignored:
+                reading.flaw((*path, key), self._unknown(key))
+        for key in self._required:
+            if key not in values:
+                values[key] = reading.flaw((*path, key), "is required")
+        return self._build(values, path, reading)
+
+    def _unknown(self, key: str) -> str:
+        hint = suggestion(key, self.fields) or suggestion(key, self.ignored)
+        return "unknown key" + (hint or f"; the keys are {', '.join(self.fields)}")
+
+    def schema(self) -> Schema:
+        ignored = {"description": "Accepted and ignored."}
+        return {
+            "type": "object",
+            "properties": {key: shape.schema() for key, shape in self.fields.items()}
+            | dict.fromkeys(sorted(self.ignored), ignored),
+            "required": list(self._required),
+            "additionalProperties": False,
+        }
+
+
+def readable(values: Values) -> Values:
+    return {key: value for key, value in values.items() if value is not UNREADABLE}

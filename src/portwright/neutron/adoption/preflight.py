@@ -1,0 +1,67 @@
+"""Says what would happen if the agent took this host over. It only reads."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from portwright.agent.errors import AgentError
+from portwright.neutron.config.files import Setup, read_policy
+from portwright.neutron.rpc.client import Server
+from portwright.neutron.rpc.versions import installed_versions
+from portwright.neutron.sync.desired_state import Projection
+from portwright.neutron.sync.fetcher import Fetcher
+from portwright.policy import Directory
+
+from . import differences, iptables
+from .host import survey
+
+
+@dataclass(slots=True)
+class Findings:
+    ports: int = 0
+    unsupported: list[str] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)
+
+
+async def preflight(setup: Setup, patience: float) -> Findings:
+    config, settings = setup.config, setup.settings
+    found = await survey(config)
+    findings = Findings(unsupported=[*setup.unsupported, *found.obstacles(config)])
+    if settings.hybrid:
+        findings.unsupported += iptables.obstacles()
+    projection = Projection(config, settings)
+    projection.imposed = read_policy(settings.policy_files)
+    for interface in found.interfaces:
+        projection.set_device(interface.iface_id or "", present=True)
+    server = Server(setup)
+    server.versions = await installed_versions()
+    try:
+        await asyncio.wait_for(_fetch_all(server, projection, setup), patience)
+    except TimeoutError:
+        raise AgentError(f"Neutron did not send this host's state in {patience:g} s") from None
+    directory = Directory()
+    directory.apply(projection.change(directory.state))
+    findings.ports = len(projection.shown)
+    findings.unsupported += differences.closed_ports(projection, directory)
+    findings.changes += differences.changes(config, settings, projection, directory)
+    findings.changes += (
+        f"{interface.name} would pass nothing: port {interface.iface_id} is not bound to this host"
+        for interface in found.interfaces
+        if interface.iface_id not in projection.shown
+    )
+    findings.changes += (
+        f"{name} would pass nothing: it is on {config.bridge}, and is no port of Neutron's"
+        for name in found.strangers(config, settings)
+    )
+    return findings
+
+
+async def _fetch_all(server: Server, projection: Projection, setup: Setup) -> None:
+    answered = asyncio.Event()
+    fetcher = Fetcher(server, projection.mirror, setup.config, answered.set)
+    async with asyncio.TaskGroup() as tasks:
+        projection.refresh()
+        while not projection.mirror.in_step:
+            fetcher.start_due(tasks)
+            await answered.wait()
+            answered.clear()
+            projection.refresh()

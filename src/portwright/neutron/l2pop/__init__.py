@@ -1,0 +1,1 @@
+"""Tunnel peers and l2population's forwarding entries."""

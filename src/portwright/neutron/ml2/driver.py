@@ -1,0 +1,53 @@
+"""The optional ML2 mechanism driver. It runs in Neutron's servers, listed before `openvswitch`.
+
+It binds only the ports that are to have a VIF edge of their own, as `vif_type=tap`.
+"""
+
+import logging
+from typing import Any
+
+from neutron.plugins.ml2.drivers.mech_agent import SimpleAgentMechanismDriverBase
+from neutron.services.qos.drivers.openvswitch.driver import SUPPORTED_RULES
+from neutron_lib.services.qos.base import DriverBase
+
+from .vif_details import NoSuchEdge, vif_details
+
+log = logging.getLogger(__name__)
+
+_QOS_RULES = ("bandwidth_limit", "dscp_marking", "packet_rate_limit")
+
+
+class MechanismDriver(SimpleAgentMechanismDriverBase):  # type: ignore[misc]
+    connectivity = "l2"
+
+    def __init__(self) -> None:
+        super().__init__("Open vSwitch agent", "tap", {}, supported_vnic_types=["normal"])
+        # Neutron's own QoS driver for this agent does not cover taps. It registers itself.
+        rules = {name: SUPPORTED_RULES[name] for name in _QOS_RULES}
+        self._qos = _QosDriver("portwright", ["tap"], ["normal"], rules, True)
+
+    def get_allowed_network_types(self, agent: dict[str, Any]) -> list[str]:
+        return [*agent["configurations"].get("tunnel_types", ()), "local", "flat", "vlan"]
+
+    def get_mappings(self, agent: dict[str, Any]) -> dict[str, str]:
+        return dict(agent["configurations"].get("bridge_mappings", {}))
+
+    def try_to_bind_segment_for_agent(self, context: Any, segment: Any, agent: Any) -> bool:
+        try:
+            details = vif_details(context.current, agent["configurations"])
+        except NoSuchEdge as edge:
+            # A driver cannot fail a binding: the next one binds the port. Our agent then closes it.
+            log.error("port %s: %s has no VIF edge %s", context.current["id"], agent["host"], edge)
+            return False
+        if details is None or not self.check_segment_for_agent(segment, agent):
+            return False
+        context.set_binding(segment["id"], "tap", details)
+        return True
+
+
+class _QosDriver(DriverBase):  # type: ignore[misc]
+    def validate_rule_for_port(self, context: Any, rule: Any, port: Any) -> bool:
+        return True
+
+    def validate_rule_for_network(self, context: Any, rule: Any, network_id: str) -> bool:
+        return True

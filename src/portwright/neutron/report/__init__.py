@@ -1,0 +1,1 @@
+"""What the agent tells Neutron about itself and its ports."""

@@ -1,0 +1,1 @@
+"""Talking to the Neutron server through oslo.messaging."""

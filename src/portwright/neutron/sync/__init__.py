@@ -1,0 +1,1 @@
+"""From Neutron's objects to the agent's desired state: cache, fetch and translate."""

@@ -1,0 +1,1 @@
+"""The flow manager's inside: ordering, checking, numbering and linking functions' flows."""

@@ -1,0 +1,58 @@
+"""The flows that link the functions and the stages into one pipeline."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from portwright.openflow import actions as wire
+from portwright.pipeline.actions import Fork, Goto, Set
+from portwright.pipeline.function import EGRESS, INGRESS, Function
+from portwright.pipeline.matches import on_port
+from portwright.pipeline.stages import DISCARD, Attachment, Deflector, Output, Stage, Tagging
+from portwright.pipeline.tables import DROP, Drops, Flow, Register, Slot, Table, Term
+
+from .layout import Layout
+
+
+class Chain(Stage):
+    """Every table's miss, each function's jump to the next, and the ways round a quarantine."""
+
+    name = "chain"
+    direction = EGRESS
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self._layout = layout
+
+    def flows(self) -> Iterator[Flow]:
+        layout = self._layout
+        for function in layout.chain:
+            for table in function.declared(Table):
+                silent = isinstance(function, Stage) and table.miss is DROP
+                yield table.flow([], *(() if silent else (table.miss,)), priority=0)
+        for function, following in pairwise(layout.chain):
+            yield self._link(function, [], following.declared(Table)[0], priority=0)
+        for function, following in pairwise(layout.chain):
+            if following.slot is Slot.FORWARDING or isinstance(following, Output):
+                yield Tagging.onward.flow([], Goto(layout.exits[function.name]))
+                break
+        for direction, discard in DISCARD.items():
+            watchers = [f for f in layout.functions.values() if f.direction == direction]
+            tables = [table for function in watchers for table in function.declared(Drops)]
+            calls = (Fork((wire.Resubmit(layout.numbers[table]),)) for table in tables)
+            yield discard.flow([], *calls, priority=0)
+
+    def attachment_flows(self, attachment: Attachment) -> Iterator[Flow]:
+        for function, following in pairwise(self._layout.chain) if attachment.bypassed else ():
+            if following.name in attachment.bypassed:
+                past = self._layout.exits[following.name]
+                yield self._link(function, [on_port(attachment.port)], past, priority=100)
+
+    def _link(self, function: Function, match: list[Term], to: Table, priority: int) -> Flow:
+        fresh_start: list[object] = []
+        if isinstance(function, Deflector):
+            # What the sender's zone, or an earlier receiver, made of the packet is of no account.
+            ingress = (f for f in self._layout.functions.values() if f.direction == INGRESS)
+            own = (r for f in ingress if not isinstance(f, Stage) for r in f.declared(Register))
+            fresh_start = [wire.CtClear(), *(Set(register, None) for register in own)]
+        exit_ = self._layout.exits[function.name]
+        return exit_.flow(match, *fresh_start, Goto(to), priority=priority)

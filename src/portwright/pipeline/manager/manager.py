@@ -1,0 +1,273 @@
+"""The flow manager: from batches of state to the differences that the switch needs.
+
+Use it in rounds: `update`, then send `pending()`, then `confirm`. If OVS refuses something,
+`reject` it and send `pending()` again. What it holds depends only on the state and the allotments.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from portwright.model import Network
+from portwright.openflow import Term
+from portwright.pipeline.function import Function
+from portwright.pipeline.registers import PORT_POOL
+from portwright.pipeline.stages import CHUNK, STAGES, Attachment, with_stages
+from portwright.pipeline.subjects import Batch, BoundPort, Plugged
+from portwright.pipeline.tables import Label, Register
+from portwright.policy import GroupOutline
+
+from .compiler import Compiler, Flood, Host, Subject, cause_of
+from .ids import Allotments, Holding, Journal, Pool, Stored
+from .layout import Layout
+from .ordering import ordered
+from .quarantine import Consequence, Failure, Scope
+
+# Failures in a hook that yields no flows are kept apart, since compiling again does not mend them.
+_EVENTS = "events"
+
+
+@dataclass(slots=True)
+class Update:
+    """Differences by flow key, group id and meter id; `None` deletes. Then `zones` are flushed."""
+
+    flows: dict[bytes, bytes | None] = field(default_factory=dict)
+    groups: dict[int, bytes | None] = field(default_factory=dict)
+    meters: dict[int, bytes | None] = field(default_factory=dict)
+    zones: list[int] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.flows) + len(self.groups) + len(self.meters)
+
+
+@dataclass(slots=True)
+class Refusal:
+    """OVS's error for each part of an update that it refused."""
+
+    flows: dict[bytes, str] = field(default_factory=dict)
+    groups: dict[int, str] = field(default_factory=dict)
+    meters: dict[int, str] = field(default_factory=dict)
+
+
+class Manager:
+    def __init__(self, functions: Iterable[Function], stored: Stored | None = None) -> None:
+        self._allotments = Allotments(stored or {})
+        chain = with_stages(ordered(functions, reserved=["chain", *(s.name for s in STAGES)]))
+        self.layout = Layout(chain, self._allotments)
+        self.compiler = Compiler(self.layout, self._allotments)
+        self.quarantine = self.compiler.quarantine
+        self.ports: dict[str, Plugged] = {}
+        self.outlines: dict[str, GroupOutline] = {}
+        self._consequences: dict[str, Consequence] = {}
+        self._seats: dict[str, Holding] = {}
+        # Stored, so that the same port gives way in a clash after a restart.
+        self._clashing = self._allotments.pool("clashing", range(0x10000))
+        self._clashes: list[Holding] = []
+        self._chunks: dict[str, Counter[int]] = {}
+        self._networks: dict[str, Network] = {}
+        self._touched: set[str] = set()
+        self._abandoning = False
+        self.compiler.add("host", Host())
+
+    def update(self, batch: Batch) -> None:
+        """All that goes is withdrawn before anything comes, so that ports can trade addresses."""
+        compiler = self.compiler
+        ports = self._with_retries(batch.ports)
+        previous = {id_: self._unplug(id_) for id_ in ports}
+        for id_ in batch.groups:
+            self.outlines.pop(id_, None)
+            compiler.remove(("group", id_))
+        for subject in batch.remove:
+            compiler.remove(subject)
+        for id_, outline in batch.groups.items():
+            if outline is not None:
+                self.outlines[id_] = outline
+                compiler.add(("group", id_), outline)
+        for subject in batch.add:
+            compiler.add(subject, subject)
+        for id_ in sorted(ports, key=partial(self._allotments.knows, self._clashing)):
+            self._plug(id_, previous[id_], ports[id_])
+        self._record_clashes()
+        networks = [port.network for port in previous.values() if port]
+        networks += [plugged.port.network for plugged in ports.values() if plugged]
+        for network in {network.id: network for network in networks}.values():
+            self._update_network(network)
+        self._attach(self.ports if batch.groups and self.quarantine else ports)
+        self._touched.update(ports)
+
+    def pending(self) -> Update:
+        linker = self.compiler.linker
+        update = Update(self.compiler.flows.changes())
+        for holding in self._allotments.touched:
+            if holding.claims and not holding.fresh:
+                continue
+            body = holding.body if holding.claims else None
+            if holding.pool is linker.groups:
+                update.groups[holding.number] = body
+            elif holding.pool is linker.meters:
+                update.meters[holding.number] = body
+            elif holding.pool is linker.ports and not holding.claims:
+                update.zones.append(holding.number)
+        if self._abandoning:
+            update.zones += self._allotments.unclaimed(PORT_POOL)
+        return update
+
+    def confirm(self) -> set[str]:
+        """The switch has taken `pending()`. Returns the ports whose flows or fate changed."""
+        self.compiler.flows.confirm()
+        self._allotments.confirm()
+        if self._abandoning:
+            self._allotments.abandon_unclaimed()
+            self._abandoning = False
+        touched, self._touched = self._touched, set()
+        return touched
+
+    def restored(self) -> None:
+        """The whole state is in: the next round gives up the stored numbers that nothing took."""
+        self._abandoning = True
+
+    def reject(self, refusal: Refusal) -> bool:
+        """Quarantines those who asked for what OVS refused. Returns whether anyone had."""
+        linker = self.compiler.linker
+        refused: dict[bytes | Holding, str] = dict(refusal.flows.items())
+        for pool, errors in ((linker.groups, refusal.groups), (linker.meters, refusal.meters)):
+            refused |= {pool.held[pool.names[n]]: errors[n] for n in errors if n in pool.names}
+        found = self.compiler.blame(refused)
+        self._attach(())
+        return found
+
+    def fail(self, function: str, port_id: str, error: Exception) -> None:
+        """Quarantines a function for a port, until that port changes."""
+        if port_id in self.ports:
+            self.quarantine.add(_EVENTS, Failure(function, Scope("port", port_id), cause_of(error)))
+            self._attach(())
+
+    def consequence(self, port_id: str) -> Consequence:
+        return self._consequences.get(port_id, Consequence())
+
+    def groups(self) -> dict[int, bytes]:
+        return _bodies(self.compiler.linker.groups)
+
+    def meters(self) -> dict[int, bytes]:
+        return _bodies(self.compiler.linker.meters)
+
+    def port_number(self, port_id: str) -> int | None:
+        """The number by which registers name a port, which is also its conntrack zone."""
+        holding = self.compiler.linker.ports.held.get(port_id)
+        return holding.number if holding else None
+
+    def read_registers(self, terms: Iterable[Term]) -> dict[Register, Hashable]:
+        """The fields that these terms of the switch's own fix, with names for labels."""
+        words = {field: (value, mask) for field, value, mask in terms}
+        found: dict[Register, Hashable] = {}
+        for register, bits in self.layout.bits.items():
+            value, mask = (part >> bits.offset for part in words.get(bits.field, (0, 0)))
+            largest = (1 << bits.width) - 1
+            if mask & largest == largest:
+                found[register] = number = value & largest
+                if isinstance(register, Label):
+                    found[register] = self._allotments.name_of(register.pool, number)
+        return found
+
+    def take_journal(self) -> Journal:
+        """The allotments that have changed since the last call."""
+        return self._allotments.take_journal()
+
+    def _with_retries(self, ports: dict[str, Plugged | None]) -> dict[str, Plugged | None]:
+        """A port may have failed for another's sake, so it tries again when others change."""
+        changed = {id_: new for id_, new in ports.items() if self.ports.get(id_) != new}
+        if any(id_ in self.ports for id_ in changed):
+            fates = self._consequences.items()
+            closed = {i for i, fate in fates if fate.closed_by and fate.closed_by.scope.id == i}
+            retried = (closed | self.compiler.clashing) - changed.keys()
+            changed |= {id_: self.ports[id_] for id_ in sorted(retried)}
+        return changed
+
+    def _record_clashes(self) -> None:
+        for holding in self._clashes:
+            self._allotments.release(holding)
+        clashing = sorted(self.compiler.clashing)
+        self._clashes = [self._allotments.claim(self._clashing, id_) for id_ in clashing]
+
+    def _unplug(self, id_: str) -> BoundPort | None:
+        plugged = self.ports.pop(id_, None)
+        if plugged is None:
+            return None
+        self.compiler.remove(("port", id_))
+        self.compiler.remove(("attachment", id_))
+        self._consequences.pop(id_, None)
+        seat = self._seats.pop(id_)
+        self._allotments.release(seat)
+        self._chunks[plugged.port.network.id] -= Counter([seat.number // CHUNK])
+        return plugged.port
+
+    def _plug(self, id_: str, old: BoundPort | None, plugged: Plugged | None) -> None:
+        new = plugged.port if plugged else None
+        if old != new:
+            self._notify(lambda f: f.port_changed(old, new), Scope("port", id_), stays=bool(new))
+        if plugged is None:
+            return
+        network = plugged.port.network.id
+        self.ports[id_] = plugged
+        seats = self._allotments.pool(f"seat:{network}", range(0x10000), dense=True)
+        seat = self._seats[id_] = self._allotments.claim(seats, id_)
+        self._chunks.setdefault(network, Counter())[seat.number // CHUNK] += 1
+        self.compiler.add(("port", id_), plugged.port)
+
+    def _update_network(self, network: Network) -> None:
+        id_ = network.id
+        chunks = tuple(sorted(self._chunks[id_]))
+        old, new = self._networks.pop(id_, None), network if chunks else None
+        if new is None:
+            del self._chunks[id_]
+        else:
+            self._networks[id_] = new
+        self._replace(("flood", id_), Flood(id_, chunks) if chunks else None)
+        if old != new:
+            self._replace(("network", id_), new)
+            scope = Scope("network", id_)
+            self._notify(lambda f: f.network_changed(old, new), scope, stays=bool(new))
+
+    def _attach(self, ids: Iterable[str]) -> None:
+        """Opens, closes or reroutes these ports, and any whose quarantine has changed."""
+        due = set(ids)
+        while due or self.quarantine.changed:
+            scopes, self.quarantine.changed = self.quarantine.changed, set()
+            wide = any(scope.kind != "port" for scope in scopes)
+            due.update(self.ports if wide else (scope.id for scope in scopes))
+            for id_ in sorted(due & self.ports.keys()):
+                self._attach_one(id_)
+            due = set()
+
+    def _attach_one(self, id_: str) -> None:
+        plugged = self.ports[id_]
+        fate = self.quarantine.consequence(plugged.port, self.outlines)
+        if fate != self.consequence(id_):
+            self._touched.add(id_)
+        if fate.bypassed:
+            self._consequences[id_] = fate
+        else:
+            self._consequences.pop(id_, None)
+        bypassed = frozenset(failure.function for failure in fate.bypassed)
+        attachment = Attachment(plugged.port, plugged.ofport, self._seats[id_].number, bypassed)
+        self._replace(("attachment", id_), None if fate.closed_by else attachment)
+
+    def _replace(self, name: tuple[str, str], subject: Subject | None) -> None:
+        if self.compiler.subject(name) != subject:
+            self.compiler.remove(name)
+            if subject is not None:
+                self.compiler.add(name, subject)
+
+    def _notify(self, call: Callable[[Function], None], scope: Scope, *, stays: bool) -> None:
+        self.quarantine.clear(scope, _EVENTS)
+        for function in self.layout.functions.values():
+            try:
+                call(function)
+            except Exception as error:
+                if stays:
+                    self.quarantine.add(_EVENTS, Failure(function.name, scope, cause_of(error)))
+
+
+def _bodies(pool: Pool) -> dict[int, bytes]:
+    return {holding.number: holding.body for holding in pool.held.values() if holding.claims}
