@@ -82,6 +82,10 @@ class Function:
         """Flows for one address of a remote that such a rule names. They are deferred too."""
         return ()
 
+    def item_flows(self, item: Any) -> Iterable[Flow]:
+        """Flows for one of the `items` of this function's feature. They are deferred too."""
+        return ()
+
     def remote_flows(self, remote: RemotePort) -> Iterable[Flow]:
         """Flows for a port of another host, on a VXLAN network that this host is on too."""
         return ()

@@ -18,13 +18,15 @@ from portwright.policy import (
 )
 
 _Rule = TypeVar("_Rule", bound=QosRule)
+_Data = TypeVar("_Data")
 
 
 class BoundPort(Struct, frozen=True):
     """A port that is up and has its device on this host.
 
     `qos` holds the rules of its QoS policy, or else of its network's. `provider_rules` is `None`
-    once the port is complete; until then, those rules stand in for its groups.
+    once the port is complete; until then, those rules stand in for its groups. `data` holds what
+    each feature's `port_data` returned for the port.
     """
 
     port: Port
@@ -32,10 +34,15 @@ class BoundPort(Struct, frozen=True):
     policy: PortPolicy
     qos: tuple[QosRule, ...] = ()
     provider_rules: tuple[ProviderRule, ...] | None = None
+    data: tuple[object, ...] = ()
 
     @property
     def id(self) -> str:
         return self.port.id
+
+    def data_of(self, kind: type[_Data]) -> _Data | None:
+        """The value of this type that a feature has attached to the port, if there is one."""
+        return next((value for value in self.data if isinstance(value, kind)), None)
 
     def qos_rules(self, kind: type[_Rule]) -> list[_Rule]:
         return [rule for rule in self.qos if isinstance(rule, kind)]
@@ -81,8 +88,16 @@ class Segment(Struct, frozen=True):
     vteps: tuple[int, ...] = ()
 
 
+class Item(Struct, frozen=True, gc=False):
+    """One member of a feature's large set. Only that feature's `functions` are asked about it."""
+
+    feature: str
+    functions: frozenset[str]
+    value: Hashable
+
+
 # What is known by its value alone, and so is added or removed but never changed.
-Piece: TypeAlias = Clause | Member | RemotePort | Uplink | Segment
+Piece: TypeAlias = Clause | Member | Item | RemotePort | Uplink | Segment
 
 
 @dataclass(slots=True)

@@ -18,7 +18,7 @@ from portwright.pipeline.errors import FlowError, Overlap
 from portwright.pipeline.function import Function
 from portwright.pipeline.matches import on_port
 from portwright.pipeline.stages import Attachment, Deflector, Stage
-from portwright.pipeline.subjects import BoundPort, Piece, RemotePort, Segment, Uplink
+from portwright.pipeline.subjects import BoundPort, Item, Piece, RemotePort, Segment, Uplink
 from portwright.pipeline.tables import Flow
 from portwright.policy import Clause, GroupOutline, Member
 
@@ -59,6 +59,7 @@ _SCOPES: dict[type, Callable[[Any], Scope]] = {
     Clause: lambda clause: _group_scope(clause.rule_set.group),
     Member: lambda member: Scope("remote", member.remote.id),
     Segment: lambda segment: Scope("network", segment.network.id),
+    Item: lambda item: Scope("feature", item.feature),
     # No port is closed for the sake of another host.
     RemotePort: lambda remote: Scope("uplink", remote.vtep),
     Uplink: lambda uplink: Scope("uplink", uplink.name),
@@ -265,6 +266,9 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
     def without_subject(hook: Any) -> _Hook:
         return lambda _: hook()
 
+    def if_own(function: Function, hook: _Hook) -> _Hook:
+        return lambda item: hook(item.value) if function.name in item.functions else ()
+
     deflector = next(function for function in functions if isinstance(function, Deflector))
     return {
         Host: [(function, without_subject(hook)) for function, hook in overriding("flows")],
@@ -278,4 +282,5 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
         GroupOutline: overriding("group_flows"),
         Clause: overriding("clause_flows"),
         Member: overriding("member_flows"),
+        Item: [(function, if_own(function, hook)) for function, hook in overriding("item_flows")],
     }

@@ -15,7 +15,7 @@ from portwright.policy import GroupOutline
 
 
 class Scope(NamedTuple):
-    kind: Literal["host", "network", "port", "group", "remote", "uplink"]
+    kind: Literal["host", "network", "port", "group", "remote", "uplink", "feature"]
     id: str = ""
 
     def __str__(self) -> str:
@@ -75,6 +75,9 @@ class Quarantine:
         if not self._failures:
             return Consequence()
         failed = self._within(scopes_of_port(port, outlines))
+        # A filter that lacks one of its feature's items might pass what the item denies.
+        of_items = self._within(scope for scope in self._failures if scope.kind == "feature")
+        failed |= {name: f for name, f in of_items.items() if self._closes(f, port)}
         spreading = list(failed)
         for name in spreading:
             for function in self._functions.values():
