@@ -25,7 +25,7 @@ EXPORTS = {
     """,
     "testing": """
         Agent AgentError Endpoint Guest Kernel Lease Report Sandbox SandboxError Stream
-        VirtualMachine Wire frames wait_until
+        Underlay VirtualMachine Wire frames wait_until
     """,
     "testing.frames": """
         BROADCAST Endpoint arp dccp dhcp_discover dhcp_offer echo ethernet fragments icmp

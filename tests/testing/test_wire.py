@@ -78,6 +78,31 @@ def test_a_rewritten_frame_counts_and_a_stranger_does_not(hub):
     assert hub.delivered(a, frames.tcp(A, B, 22)) == {b}
 
 
+@pytest.mark.parametrize(
+    ("source", "target", "change"),
+    [
+        (A, B, "ip,actions=dec_ttl"),
+        (A, B, "ip,actions=set_field:192.0.2.9->ip_dst"),
+        (A.link_local, B.link_local, "ipv6,actions=dec_ttl,set_field:7->ipv6_label"),
+        (A.link_local, B.link_local, "ipv6,actions=set_field:fe80::9->ipv6_src"),
+    ],
+)
+def test_a_routed_or_translated_packet_counts(hub, source, target, change):
+    a, b, _ = hub.add_wires("abc")
+    add_flow(hub, f"{change},output:{b.ofport}")
+    probes = [frames.tcp(source, target, 22), frames.udp(source, target, 53)]
+    probes.append(frames.echo(source, target))
+    assert hub.delivered_each((a, probe) for probe in probes) == [{b}] * 3
+
+
+def test_a_translated_packet_that_could_be_either_probe_is_an_error(hub):
+    a, b = hub.add_wires("ab")
+    add_flow(hub, f"ip,actions=set_field:192.0.2.9->ip_dst,output:{b.ofport}")
+    probes = [(a, frames.tcp(A, B._replace(ip=ip), 22)) for ip in ("192.0.2.3", "192.0.2.4")]
+    with pytest.raises(SandboxError, match="one at a time"):
+        hub.delivered_each(probes)
+
+
 def test_a_stalled_switch_is_not_taken_for_a_drop(hub):
     a, b = hub.add_wires("ab")
     os.kill(hub.switch_pid, signal.SIGSTOP)

@@ -12,6 +12,7 @@ from portwright.testing.initramfs import Kernel
 from portwright.testing.sandbox import Sandbox
 from portwright.testing.stream import Stream
 from portwright.testing.tools import SandboxError, wait_until
+from portwright.testing.underlay import Underlay
 from portwright.testing.vm import Report, VirtualMachine
 from portwright.testing.wire import Wire
 
@@ -26,6 +27,7 @@ __all__ = [
     "Sandbox",
     "SandboxError",
     "Stream",
+    "Underlay",
     "VirtualMachine",
     "Wire",
     "frames",

@@ -26,7 +26,7 @@ class Device:
         self.index = index
         self.port_id = port_id
         self.bridge = bridge
-        self._switch = switch
+        self.switch = switch
 
     def __repr__(self) -> str:
         return f"<{self.name} for {self.port_id!r}>"
@@ -34,15 +34,15 @@ class Device:
     @property
     def ofport(self) -> int:
         """The OpenFlow port number that the device has now."""
-        return int(self._switch.vsctl("get", "Interface", self.name, "ofport"))
+        return int(self.switch.vsctl("get", "Interface", self.name, "ofport"))
 
     def plug(self) -> None:
         """Add the device to its bridge; returns once the switch has it."""
-        self._switch.vsctl(*plug_arguments(self))
+        self.switch.vsctl(*plug_arguments(self))
 
     def unplug(self) -> None:
         """Take the device off its bridge. It can be plugged again."""
-        self._switch.vsctl("del-port", self.name)
+        self.switch.vsctl("del-port", self.name)
 
 
 def plug_arguments(device: Device) -> list[str]:

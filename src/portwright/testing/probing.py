@@ -9,11 +9,11 @@ threads, which may wake another. So there it is done once all of them have slept
 """
 
 import select
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from portwright.testing.switch import Switch
-from portwright.testing.tools import wait_until
+from portwright.testing.tools import SandboxError, wait_until
 from portwright.testing.wire import Wire
 
 Frames = bytes | Sequence[bytes]
@@ -22,6 +22,9 @@ BURST = 48
 """Full-sized frames that surely fit the switch's socket buffer."""
 
 _VLAN_TAGS = (b"\x81\x00", b"\x88\xa8")
+_IPV4, _IPV6 = b"\x08\x00", b"\x86\xdd"
+_CHECKSUM_AT = {6: 16, 17: 6, 33: 6, 58: 2, 136: 6}
+"""Where each protocol keeps a checksum that covers the IP addresses."""
 _BACKLOG_COLUMN = 11
 
 
@@ -84,10 +87,13 @@ def _busy_processors() -> set[int]:
 
 
 class Prober:
-    """Sends frames and collects what a fixed set of wires receives."""
+    """Sends frames and collects what a fixed set of wires receives.
 
-    def __init__(self, switch: Switch, among: Iterable[Wire]) -> None:
-        self._switch = switch
+    `follow(sender)` must return once all that the sender has sent is dropped or delivered.
+    """
+
+    def __init__(self, follow: Callable[[Wire], None], among: Iterable[Wire]) -> None:
+        self._follow = follow
         self._wires = {wire.fileno(): wire for wire in among}
         self._readable = select.poll()
         for descriptor in self._wires:
@@ -98,11 +104,11 @@ class Prober:
         received: dict[Wire, list[bytes]] = {}
         frames = _listed(frames)
         # In the kernel, a frame that hits the cache overtakes one that missed it.
-        burst = 1 if self._switch.in_kernel else BURST
+        burst = 1 if sender.switch.in_kernel else BURST
         for start in range(0, len(frames), burst):
             for frame in frames[start : start + burst]:
                 sender.send(frame)
-            flush(self._switch, sender)
+            self._follow(sender)
             for wire, arrivals in self._collect().items():
                 received.setdefault(wire, []).extend(arrivals)
         return received
@@ -111,8 +117,10 @@ class Prober:
         receivers: list[set[Wire]] = []
         for sender, frames, by_identity in _rounds(probes, receivers):
             for wire, arrivals in self.exchange(sender, frames).items():
-                for identity in by_identity.keys() & map(_identity, arrivals):
-                    by_identity[identity].add(wire)
+                for identity in map(_identity, arrivals):
+                    if (found := by_identity.get(identity)) is None:
+                        found = _receivers_of_translated(identity, by_identity)
+                    found.add(wire)
         return receivers
 
     def _collect(self) -> dict[Wire, list[bytes]]:
@@ -148,12 +156,38 @@ def _listed(frames: Frames) -> Sequence[bytes]:
 
 
 def _identity(frame: bytes) -> bytes:
-    """A frame without what a switch may rewrite: MACs, VLAN tags, DSCP and padding."""
+    """A frame without what changes in transit: MACs, VLAN tags, DSCP, TTL and padding."""
     rest = frame[12:]
     while rest[:2] in _VLAN_TAGS:
         rest = rest[4:]
-    if rest[:2] == b"\x08\x00":
-        rest = rest[:3] + rest[4:12] + rest[14:]
-    elif rest[:2] == b"\x86\xdd":
-        rest = rest[:2] + rest[4:]
+    if rest[:2] == _IPV4:
+        rest = rest[:3] + rest[4:10] + rest[11:12] + rest[14:]
+    elif rest[:2] == _IPV6:
+        rest = rest[:2] + rest[6:9] + rest[10:]
     return rest.rstrip(b"\0")
+
+
+def _untranslated(identity: bytes) -> bytes:
+    """An identity without what NAT changes: the IP addresses, and the checksum over them."""
+    padded = identity.ljust(40, b"\0")
+    if identity[:2] == _IPV4:
+        head, payload = padded[:10], padded[18:]
+    elif identity[:2] == _IPV6:
+        head, payload = padded[:5], padded[37:]
+    else:
+        return identity
+    if at := _CHECKSUM_AT.get(head[-1]):
+        payload = payload[:at] + payload[at + 2 :]
+    return head + payload.rstrip(b"\0")
+
+
+def _receivers_of_translated(arrival: bytes, by_identity: dict[bytes, set[Wire]]) -> set[Wire]:
+    """The receivers of the probe that became `arrival`. Other traffic gets a set of its own."""
+    shape = _untranslated(arrival)
+    alike = {id(to): to for sent, to in by_identity.items() if _untranslated(sent) == shape}
+    if len(alike) > 1:
+        raise SandboxError(
+            "a packet arrived with other IP addresses, and could be any of "
+            f"{len(alike)} probes: give them different payloads, or send them one at a time"
+        )
+    return next(iter(alike.values()), set())

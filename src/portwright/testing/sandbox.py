@@ -16,10 +16,11 @@ from portwright.testing.agent import Agent
 from portwright.testing.device import Device, plug_arguments, veth_command, wait_for_carrier
 from portwright.testing.guest import INTERFACE, SYSCTLS, Guest
 from portwright.testing.namespace import Argument, Keeper, Namespace
-from portwright.testing.probing import Frames, Prober
+from portwright.testing.probing import Frames, Prober, flush
 from portwright.testing.resident import Resident
 from portwright.testing.stream import Stream
 from portwright.testing.switch import Switch
+from portwright.testing.underlay import Underlay
 from portwright.testing.wire import Tap, Wire
 
 # Keeps the kernel from speaking, or answering, on devices that only carry others' frames.
@@ -27,6 +28,7 @@ _SILENT = {"ipv6/conf/default/disable_ipv6": 1, "ipv4/conf/all/arp_ignore": 1}
 _FIRST_INDEX = 100_000
 _LONGEST_TEMPORARY_PATH = 40  # a socket's whole path must fit in 108 bytes
 _DESCRIPTORS = 16_384
+_MOST_HOPS = 8  # Guests may keep an underlay busy for ever, so a probe is followed only this far.
 DATAPATH_VARIABLE = "PORTWRIGHT_SANDBOX_DATAPATH"
 
 
@@ -49,6 +51,7 @@ class Sandbox:
         if not self.rootless and os.environ.get(DATAPATH_VARIABLE) == "system":
             self.datapath = "system"
         self._wires: list[Wire] = []
+        self._underlays: dict[Underlay, tuple[Sandbox, ...]] = {}
         self._serials = itertools.count(1)
         self._cleanup = ExitStack()
 
@@ -222,6 +225,38 @@ class Sandbox:
         serial = next(self._serials)
         return f"{kind}{serial}", _FIRST_INDEX + serial
 
+    # Other hosts
+
+    def join(
+        self, *others: "Sandbox", bridge: str = "br-phy", subnet: str | None = "198.51.100.0/24"
+    ) -> Underlay:
+        """Cable this sandbox and others to one Ethernet switch, until the first of them ends.
+
+        Each gets `bridge`, with the cable on it, and in order an address of `subnet` for tunnels.
+        From then on `delivered` and `exchange` follow a frame to the wires of all these hosts.
+        """
+        hosts = (self, *others)
+        cables = {}
+        for host in hosts:
+            host.add_bridge(bridge)
+            host.ofctl("add-flow", bridge, "priority=0,actions=normal")
+            cables[host.namespace] = host.add_wire(None, bridge=bridge)
+        underlay = Underlay(cables, subnet)
+        for host in hosts:
+            host._underlays[underlay] = hosts
+            host._cleanup.callback(underlay.close)
+        return underlay
+
+    def _joined(self) -> tuple[list["Sandbox"], list[Underlay]]:
+        """The hosts that this one can reach, itself included, and the underlays between them."""
+        hosts, underlays = [self], []
+        for host in hosts:
+            for underlay, members in host._underlays.items():
+                if underlay not in underlays and not underlay.closed:
+                    underlays.append(underlay)
+                    hosts += [member for member in members if member not in hosts]
+        return hosts, underlays
+
     # Packets
 
     def delivered(
@@ -229,7 +264,8 @@ class Sandbox:
     ) -> set[Wire]:
         """Send a frame, or several, and tell which wires (of all, by default) received any.
 
-        A frame still counts if its MACs, VLAN tags or DSCP were rewritten; other traffic does not.
+        A frame still counts if its MACs, VLAN tags, DSCP, TTL or IP addresses were rewritten.
+        Anything else, such as a segment to another port, is other traffic: `exchange` shows that.
         What the wires had received before is discarded.
         """
         return self.delivered_each([(sender, frames)], among)[0]
@@ -255,10 +291,24 @@ class Sandbox:
         limit: int = 100_000,
     ) -> Stream:
         """A stream of up to `rate` frames a second, each made by `build` around a given payload."""
-        return Stream(self._switch, sender, Tap(self._far, receiver.name), build, rate, limit)
+        there = next(host for host in self._joined()[0] if receiver in host._wires)
+        tap = Tap(there._far, receiver.name)
+        return Stream(self._follow, sender, tap, build, rate, limit)
 
     def _prober(self, among: Iterable[Wire] | None) -> Prober:
-        return Prober(self._switch, self._wires if among is None else among)
+        if among is None:
+            hosts, underlays = self._joined()
+            cables = {cable for underlay in underlays for cable in underlay.cables}
+            among = [wire for host in hosts for wire in host._wires if wire not in cables]
+        return Prober(self._follow, among)
+
+    def _follow(self, sender: Wire) -> None:
+        """Return once all that `sender` has sent is dropped or delivered, on whichever host."""
+        flush(sender.switch, sender)
+        _, underlays = self._joined()
+        for _ in range(_MOST_HOPS):
+            if not sum(underlay.flush() for underlay in underlays):
+                return
 
 
 def _make_directory() -> Path:

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from portwright.testing import probing
-from portwright.testing.switch import Switch
 from portwright.testing.tools import SandboxError, wait_until
 from portwright.testing.wire import Tap, Wire
 
@@ -16,11 +15,14 @@ _NUMBER_SIZE = 4
 
 
 class Stream:
-    """Sends while its `with` block runs; the counts are final after it. See `Sandbox.stream`."""
+    """Numbered frames that are sent while a `with` block runs. Made by `Sandbox.stream`.
+
+    The counts are final after the block.
+    """
 
     def __init__(
         self,
-        switch: Switch,
+        follow: Callable[[Wire], None],
         sender: Wire,
         receiver: Tap,
         build: Callable[[bytes], bytes],
@@ -28,7 +30,7 @@ class Stream:
         limit: int,
     ) -> None:
         self.sent = 0
-        self._switch = switch
+        self._follow = follow
         self._sender = sender
         self._receiver = receiver
         self._build = build
@@ -64,7 +66,7 @@ class Stream:
         self._thread.shutdown()
         try:
             self._sending.result()
-            probing.flush(self._switch, self._sender)
+            self._follow(self._sender)
             self._count_arrivals()
         finally:
             self._receiver.close()
@@ -76,7 +78,7 @@ class Stream:
             self.sent += 1
             if self.sent % (probing.BURST // 2) == 0:
                 # A switch that is merely short of CPU must not overflow, and so seem to drop.
-                probing.wait_until_read(self._switch, self._sender)
+                probing.wait_until_read(self._sender.switch, self._sender)
             self._count_arrivals()
             # On an emulated CPU, the full rate would leave none for the switch and the agent.
             if self._stop.wait(max(self._interval, 10 * (time.thread_time() - started))):

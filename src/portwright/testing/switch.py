@@ -21,7 +21,7 @@ class Switch:
     ) -> None:
         self._namespace = namespace
         self._rundir = rundir
-        self._datapath = datapath
+        self.datapath = datapath
         self._env = env
         self._daemons: dict[str, subprocess.Popen[Any]] = {}
         self._control: socket.socket | None = None
@@ -33,8 +33,12 @@ class Switch:
         return self._daemons["ovs-vswitchd"].pid
 
     @property
+    def is_running(self) -> bool:
+        return self._daemons["ovs-vswitchd"].poll() is None
+
+    @property
     def in_kernel(self) -> bool:
-        return self._datapath == "system"
+        return self.datapath == "system"
 
     def start(self) -> None:
         self._rundir.mkdir()
@@ -88,7 +92,7 @@ class Switch:
             door = self._rundir / "db.sock"
             arguments = [str(self._rundir / "conf.db"), f"--remote=punix:{door}"]
         else:
-            dummy = ["--enable-dummy"] if self._datapath == "dummy" else []
+            dummy = ["--enable-dummy"] if self.datapath == "dummy" else []
             userspace = [] if self.in_kernel else ["--disable-system"]
             arguments = [f"unix:{self._rundir}/db.sock", *userspace, *dummy]
         log = self._rundir / f"{daemon}.log"
