@@ -17,7 +17,7 @@ from portwright.model import (
     salvage_rule,
 )
 from portwright.model.statefile.plain_rules import as_plain, read_plain
-from portwright.model.statefile.sections import RECORDS
+from portwright.model.statefile.sections import record_of
 from tests.model.reading import PORT, read, with_rule
 from tests.model.test_documents import JSON, YAML
 
@@ -110,7 +110,7 @@ def test_prefixes_mean_what_the_standard_library_says(address, length, exploded)
 @st.composite
 def objects(draw):
     kind = draw(among(*TYPES))
-    keys = st.sampled_from(sorted(set(RECORDS[kind].fields) - {"id"}))
+    keys = st.sampled_from(sorted(set(record_of(kind).fields) - {"id"}))
     raw = (PORT if kind == "ports" else {"id": "g"}) | draw(st.dictionaries(keys, JUNK, max_size=2))
     if kind == "security_groups" and draw(st.booleans()):
         raw["security_group_rules"] = [draw(RULES)]

@@ -23,7 +23,6 @@ from portwright.model import (
     check_change,
     key_of,
 )
-from portwright.model.references import references
 from portwright.policy import format_mac
 
 from .collecting import Collection, in_order
@@ -123,7 +122,7 @@ def _place_ports(state: State, host: str | None, warnings: list[str]) -> None:
 def _close_references(state: State, warnings: list[str]) -> None:
     """An empty group matches nothing and allows nothing, so a stand-in only ever narrows."""
     for value in list(state):
-        for (kind, id_), field in references(value).items():
+        for (kind, id_), field in value.references().items():
             if state.get((kind, id_)) is not None:
                 continue
             if kind == "qos_policies":

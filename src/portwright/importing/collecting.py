@@ -8,8 +8,11 @@ import msgspec
 
 from portwright.model import (
     NOUNS,
-    TYPES,
+    AddressGroup,
     Kind,
+    Network,
+    Port,
+    QosPolicy,
     Rule,
     SecurityGroup,
     StateObject,
@@ -40,8 +43,9 @@ _RULE_KEYS = {*RULE.fields, *RULE.ignored, "location", "name"}
 # `rule show -c` can leave any of these out, and each would then be a wildcard.
 _MATCH = ("protocol", "port_range_min", "port_range_max", "remote_ip_prefix", "remote_group_id")
 _KEPT = {
-    kind: {field.encode_name for field in msgspec.structs.fields(cls)} - {"fault"} | {"tenant_id"}
-    for kind, cls in TYPES.items()
+    cls.section: {field.encode_name for field in msgspec.structs.fields(cls)} - {"fault"}
+    | {"tenant_id"}
+    for cls in (Network, AddressGroup, SecurityGroup, QosPolicy, Port)
 }
 # A binding is between a port and the host that it was on.
 _KEPT["ports"] -= {"binding:vif_type", "binding:vif_details", "binding:profile"}
@@ -55,7 +59,7 @@ class Collection:
     """`loose` are rules that came without their group, each with the doubt about it."""
 
     def __init__(self, group: str | None, *, wide_icmp: bool) -> None:
-        self.objects: dict[Kind, dict[str, Any]] = {kind: {} for kind in TYPES}
+        self.objects: dict[Kind, dict[str, Any]] = {kind: {} for kind in _KEPT}
         self.loose: dict[str, dict[Rule, str | None]] = defaultdict(dict)
         self.warnings: list[str] = []
         self._group = group

@@ -3,6 +3,7 @@
 from . import limits
 from .consistency import check_change
 from .errors import InvalidState, Problem, printable
+from .kinds import NOUNS, TYPES, key_of, register_kind
 from .objects import (
     DIRECTIONS,
     TIERS,
@@ -13,7 +14,10 @@ from .objects import (
     DscpMarkingRule,
     Ethertype,
     FixedIp,
+    Key,
+    Kind,
     Network,
+    Object,
     PacketRateLimitRule,
     Port,
     QosPolicy,
@@ -26,8 +30,9 @@ from .objects import (
     Tier,
 )
 from .protocols import PROTOCOLS, parse_protocol, protocol_name
-from .state import NOUNS, TYPES, Change, Key, Kind, State, key_of
-from .statefile.lenient import salvage, salvage_document, salvage_rule
+from .state import Change, State
+from .statefile.annotated import Id, IpAddress, IpPrefix, IpProtocol, MacAddress
+from .statefile.lenient import decode_object, salvage, salvage_document, salvage_rule
 from .statefile.read import Document, encode_document, read_documents
 from .statefile.schema import json_schema
 
@@ -46,10 +51,16 @@ __all__ = [
     "DscpMarkingRule",
     "Ethertype",
     "FixedIp",
+    "Id",
     "InvalidState",
+    "IpAddress",
+    "IpPrefix",
+    "IpProtocol",
     "Key",
     "Kind",
+    "MacAddress",
     "Network",
+    "Object",
     "PacketRateLimitRule",
     "Port",
     "Problem",
@@ -63,6 +74,7 @@ __all__ = [
     "StateObject",
     "Tier",
     "check_change",
+    "decode_object",
     "encode_document",
     "json_schema",
     "key_of",
@@ -71,6 +83,7 @@ __all__ = [
     "printable",
     "protocol_name",
     "read_documents",
+    "register_kind",
     "salvage",
     "salvage_document",
     "salvage_rule",

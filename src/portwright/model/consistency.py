@@ -4,14 +4,15 @@ Only what the change touches is looked at, so the cost follows the change, and a
 stands elsewhere in the state does not block it.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 
 from .errors import Problem, quote
+from .kinds import NOUNS, key_of
 from .limits import MAX_OBJECTS, MAX_PROBLEMS, MAX_RULES
-from .objects import Network, Port, SecurityGroup, StateObject
-from .references import Claim, claim, references
-from .state import NOUNS, TYPES, Change, Key, State, key_of
+from .objects import Claim, Key, Network, Port, SecurityGroup, StateObject, claim
+from .state import Change, State
 
 
 def check_change(state: State, change: Change) -> list[Problem]:
@@ -40,11 +41,11 @@ class _After:
 
 
 def _named(key: Key) -> str:
-    return f"{NOUNS[key[0]]} {quote(key[1])}"
+    return f"{NOUNS.get(key[0], key[0])} {quote(key[1])}"
 
 
 def _totals(after: _After) -> Iterator[Problem]:
-    objects, rules = dict.fromkeys(TYPES, 0), 0
+    objects, rules = Counter[str](), 0
     for key in chain(after.put, after.removed):
         for value, sign in ((after.get(key), 1), (after.before.get(key), -1)):
             objects[key[0]] += sign if value is not None else 0
@@ -60,13 +61,15 @@ def _removals(after: _After) -> Iterator[Problem]:
     for key in after.removed:
         if after.before.get(key) is None:
             yield Problem("does not exist", *key)
-        elif user := next(after.untouched_users(key), None):
+            continue
+        users = ((user, after.before.get(user)) for user in after.untouched_users(key))
+        if user := next((user for user, value in users if value and value.in_files), None):
             yield Problem(f"is still in use by {_named(user)}", *key)
 
 
 def _references(after: _After) -> Iterator[Problem]:
     for key, value in after.put.items():
-        for target, field in references(value).items():
+        for target, field in value.references().items():
             if after.get(target) is None:
                 fate = "would be removed" if target in after.removed else "does not exist"
                 yield Problem(f"{_named(target)} {fate}", *key, field)

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from .kinds import NOUNS
 from .limits import MAX_PROBLEMS
-from .state import NOUNS, Kind
+from .objects import Kind
 
 _LONGEST_QUOTE = 80
 
@@ -46,7 +47,7 @@ class Problem(Struct, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.file and self.line else self.file
-        subject = NOUNS[self.kind] if self.kind else ""
+        subject = NOUNS.get(self.kind, self.kind) if self.kind else ""
         if self.id is not None:
             subject = f"{subject} {quote(self.id)}".lstrip()
         subject = ", ".join(filter(None, (subject, self.field)))

@@ -11,6 +11,7 @@ MAX_RULES_PER_GROUP = 250_000
 MAX_ADDRESSES_PER_GROUP = 250_000
 MAX_ADDRESSES = 2_000_000
 MAX_SCOPE_ENTRIES = 10_000  # in each list of an `apply_to`
+MAX_LIST_ENTRIES = 250_000  # in a list of a feature's object, unless the feature says otherwise
 MAX_RULES_PER_QOS_POLICY = 16
 
 MAX_GROUPS_PER_PORT = 1_000

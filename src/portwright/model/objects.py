@@ -8,10 +8,16 @@ A `fault` is the reason why an object could not be understood. Only sources that
 their input set it, and whatever carries one fails closed.
 """
 
-from typing import Any, Literal, TypeAlias
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from msgspec import Struct, field
 
+# The section that a kind of object has in a state file, such as "ports".
+Kind: TypeAlias = str
+Key: TypeAlias = tuple[Kind, str]
+# What only one object may have: a port's MAC address on its network, or a network's segment.
+Claim: TypeAlias = tuple[str, str | None, str | int | None]
 Direction: TypeAlias = Literal["ingress", "egress"]
 Ethertype: TypeAlias = Literal["IPv4", "IPv6"]
 RuleAction: TypeAlias = Literal["allow", "deny"]
@@ -26,8 +32,49 @@ class _Value(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class Network(_Value, frozen=True):
+class _Stored(_Value, frozen=True):
+    """What every kind of object declares, whether it is the core's or a feature's."""
+
+    section: ClassVar[Kind]
+    noun: ClassVar[str]
+    ignored: ClassVar[tuple[str, ...]] = ()
+    in_files: ClassVar[bool] = True
+
     id: str
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # An object with a fault must be able to exist, so that it can fail closed.
+        super().__init_subclass__(**options)
+        if check := vars(cls).get("__post_init__"):
+            setattr(cls, "__post_init__", lambda self: self.fault or check(self))  # noqa: B010
+
+    def references(self) -> Mapping[Key, str]:
+        """The objects that must exist for this one, each with the first field that names it."""
+        return {}
+
+
+class Object(_Stored, frozen=True, kw_only=True):
+    """The base of a feature's kind of object. A subclass adds annotated fields, and sets:
+
+    - `section`: its key in a state file, such as "tap_flows".
+    - `noun`: what messages and commands call one, such as "tap flow".
+    - `ignored`: keys that a file may have and that mean nothing here.
+    - `in_files`: False if only the feature writes such objects. They are stored, but no file holds
+      them, `apply --prune` leaves them, and they keep nothing from being removed.
+
+    `__post_init__` may raise `ValueError("field: cause")`. It does not run for an object with a
+    `fault`, whose unreadable fields are empty.
+    """
+
+    name: str = ""
+    project_id: str = ""
+    fault: str | None = None
+
+
+class Network(_Stored, frozen=True):
+    section = "networks"
+    noun = "network"
+
     name: str = ""
     project_id: str = ""
     network_type: NetworkType = field(default="local", name="provider:network_type")
@@ -38,9 +85,14 @@ class Network(_Value, frozen=True):
     qos_policy_id: str | None = None
     fault: str | None = None
 
+    def references(self) -> Mapping[Key, str]:
+        return _qos_reference(self.qos_policy_id)
 
-class AddressGroup(_Value, frozen=True):
-    id: str
+
+class AddressGroup(_Stored, frozen=True):
+    section = "address_groups"
+    noun = "address group"
+
     name: str = ""
     project_id: str = ""
     addresses: tuple[str, ...] = ()
@@ -74,10 +126,12 @@ class Scope(_Value, frozen=True):
     projects: tuple[str, ...] = ()
 
 
-class SecurityGroup(_Value, frozen=True):
+class SecurityGroup(_Stored, frozen=True):
     """A `partial` group is still being fetched from its source. No file can say so."""
 
-    id: str
+    section = "security_groups"
+    noun = "security group"
+
     name: str = ""
     project_id: str = ""
     stateful: bool = True
@@ -87,6 +141,20 @@ class SecurityGroup(_Value, frozen=True):
     rules: tuple[Rule, ...] = field(default=(), name="security_group_rules")
     fault: str | None = None
     partial: bool = False
+
+    def references(self) -> Mapping[Key, str]:
+        networks = self.apply_to.networks if isinstance(self.apply_to, Scope) else ()
+        found = {("networks", network): "apply_to.networks" for network in networks}
+        for index, rule in enumerate(self.rules):
+            if rule.remote_group_id is not None:
+                key, name = ("security_groups", rule.remote_group_id), "remote_group_id"
+            elif (addresses := rule.remote_address_group_id) is not None:
+                key, name = ("address_groups", addresses), "remote_address_group_id"
+            else:
+                continue
+            if key not in found:
+                found[key] = f"security_group_rules[{index}].{name}"
+        return found
 
 
 class DscpMarkingRule(_Value, frozen=True, tag_field="type", tag="dscp_marking"):
@@ -108,8 +176,10 @@ class PacketRateLimitRule(_Value, frozen=True, tag_field="type", tag="packet_rat
 QosRule: TypeAlias = DscpMarkingRule | BandwidthLimitRule | PacketRateLimitRule
 
 
-class QosPolicy(_Value, frozen=True):
-    id: str
+class QosPolicy(_Stored, frozen=True):
+    section = "qos_policies"
+    noun = "QoS policy"
+
     name: str = ""
     project_id: str = ""
     rules: tuple[QosRule, ...] = ()
@@ -127,8 +197,10 @@ class AddressPair(_Value, frozen=True):
     mac_address: str | None = None
 
 
-class Port(_Value, frozen=True):
-    id: str
+class Port(_Stored, frozen=True):
+    section = "ports"
+    noun = "port"
+
     network_id: str
     mac_address: str
     name: str = ""
@@ -152,5 +224,22 @@ class Port(_Value, frozen=True):
         """Whether the port belongs to the infrastructure, and so is never filtered."""
         return self.device_owner.startswith("network:")
 
+    def references(self) -> Mapping[Key, str]:
+        groups = {("security_groups", id_): "security_groups" for id_ in self.security_groups}
+        network = {("networks", self.network_id): "network_id"}
+        return network | groups | _qos_reference(self.qos_policy_id)
 
-StateObject: TypeAlias = Network | AddressGroup | SecurityGroup | QosPolicy | Port
+
+def _qos_reference(id_: str | None) -> dict[Key, str]:
+    return {} if id_ is None else {("qos_policies", id_): "qos_policy_id"}
+
+
+StateObject: TypeAlias = Network | AddressGroup | SecurityGroup | QosPolicy | Port | Object
+
+
+def claim(value: StateObject) -> Claim | None:
+    if isinstance(value, Port):
+        return "mac", value.network_id, value.mac_address
+    if isinstance(value, Network) and value.network_type != "local":
+        return value.network_type, value.physical_network, value.segmentation_id
+    return None

@@ -110,6 +110,11 @@ def free_form(raw: object) -> dict[str, Any]:
     return {text(key): copy(value, depth=5) for key, value in raw.items()}
 
 
+def plain(raw: object) -> object:
+    """The same copy, of a value of any type."""
+    return free_form({"": raw})[""]
+
+
 def _json_scalar(value: object) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("holds a number that is not finite")

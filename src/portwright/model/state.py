@@ -5,30 +5,19 @@ from typing import Any
 
 from msgspec import Struct
 
-from .objects import AddressGroup, Network, Port, QosPolicy, SecurityGroup, StateObject
-from .references import Claim, claim, references
-from .references import Key as Key
-from .references import Kind as Kind
-
-TYPES: dict[Kind, type[StateObject]] = {
-    "networks": Network,
-    "address_groups": AddressGroup,
-    "security_groups": SecurityGroup,
-    "qos_policies": QosPolicy,
-    "ports": Port,
-}
-NOUNS: dict[Kind, str] = {
-    "networks": "network",
-    "address_groups": "address group",
-    "security_groups": "security group",
-    "qos_policies": "QoS policy",
-    "ports": "port",
-}
-_KINDS = {cls: kind for kind, cls in TYPES.items()}
-
-
-def key_of(value: StateObject) -> Key:
-    return _KINDS[type(value)], value.id
+from .kinds import file_order, key_of
+from .objects import (
+    AddressGroup,
+    Claim,
+    Key,
+    Kind,
+    Network,
+    Port,
+    QosPolicy,
+    SecurityGroup,
+    StateObject,
+    claim,
+)
 
 
 class Change(Struct, frozen=True):
@@ -45,22 +34,22 @@ class State:
     """Objects by kind and id. Change it only through `apply`, which keeps its index current."""
 
     def __init__(self, objects: Iterable[StateObject] = ()) -> None:
-        self.networks: dict[str, Network] = {}
-        self.address_groups: dict[str, AddressGroup] = {}
-        self.security_groups: dict[str, SecurityGroup] = {}
-        self.qos_policies: dict[str, QosPolicy] = {}
-        self.ports: dict[str, Port] = {}
+        self._kinds: dict[Kind, dict[str, Any]] = {}
+        self.networks: dict[str, Network] = self.of_kind("networks")
+        self.address_groups: dict[str, AddressGroup] = self.of_kind("address_groups")
+        self.security_groups: dict[str, SecurityGroup] = self.of_kind("security_groups")
+        self.qos_policies: dict[str, QosPolicy] = self.of_kind("qos_policies")
+        self.ports: dict[str, Port] = self.of_kind("ports")
         self.rule_count = 0
         self._users: dict[Key | Claim, dict[Key, None]] | None = None
         self.apply(Change(tuple(objects)))
 
     def __iter__(self) -> Iterator[StateObject]:
-        for kind in TYPES:
+        for kind in sorted(self._kinds, key=file_order):
             yield from self.of_kind(kind).values()
 
     def of_kind(self, kind: Kind) -> dict[str, Any]:
-        objects: dict[str, Any] = getattr(self, kind)
-        return objects
+        return self._kinds.setdefault(kind, {})
 
     def get(self, key: Key) -> StateObject | None:
         return self.of_kind(key[0]).get(key[1])
@@ -77,7 +66,7 @@ class State:
         for kind, id_ in change.remove:
             self._account(self.of_kind(kind).pop(id_, None), present=False)
         for value in change.put:
-            objects = self.of_kind(_KINDS[type(value)])
+            objects = self.of_kind(value.section)
             self._account(objects.get(value.id), present=False)
             objects[value.id] = value
             self._account(value, present=True)
@@ -91,7 +80,7 @@ class State:
     def _index(self, value: StateObject, *, present: bool) -> None:
         if self._users is None:
             return
-        targets: list[Key | Claim | None] = [*references(value), claim(value)]
+        targets: list[Key | Claim | None] = [*value.references(), claim(value)]
         for target in filter(None, targets):
             users = self._users.setdefault(target, {})
             if present:
@@ -102,10 +91,13 @@ class State:
                     del self._users[target]
 
     def change_to(self, objects: Iterable[StateObject], *, prune: bool = False) -> Change:
-        """The smallest change that puts `objects` in, and with `prune` takes all others out."""
+        """The smallest change that puts `objects` in, and with `prune` takes all others out.
+
+        Objects that no file can hold are never pruned.
+        """
         given = {key_of(value): value for value in objects}
-        others = (key for key in map(key_of, self) if key not in given) if prune else ()
+        held = (key_of(value) for value in self if value.in_files) if prune else ()
         return Change(
             put=tuple(value for key, value in given.items() if self.get(key) != value),
-            remove=tuple(others),
+            remove=tuple(key for key in held if key not in given),
         )

@@ -5,7 +5,7 @@ clause at all, and a deny grows to the nearest thing that can be matched.
 """
 
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -24,7 +24,7 @@ _SKIPPED_HEADERS = frozenset({43, IPV6_FRAGMENT, 51, 60})
 class Remote(NamedTuple):
     """A named set of addresses: a security group's members, or an address group."""
 
-    kind: Literal["security_groups", "address_groups"]
+    kind: str  # "security_groups" or "address_groups"
     id: str
 
 

@@ -5,38 +5,64 @@ encode it, and its own allotments are out of reach.
 """
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw
 
 from portwright.agent.config import Config
-from portwright.model import TYPES, AddressGroup, Network, Port, QosPolicy, SecurityGroup
+from portwright.model import TYPES, StateObject, decode_object
 from portwright.ovsdb import Interface
 from portwright.policy import Directory
 
 from .uplinks import Overlay
 
+_HOST_PARTS = {
+    "settings": Config,
+    "overlays": dict[str, Overlay],
+    "interfaces": dict[str, Interface],
+}
 
-class Snapshot(Struct, frozen=True):
-    settings: Config
-    networks: list[Network]
-    address_groups: list[AddressGroup]
-    security_groups: list[SecurityGroup]
-    qos_policies: list[QosPolicy]
-    ports: list[Port]
-    overlays: dict[str, Overlay]
-    interfaces: dict[str, Interface]
+
+class Snapshot:
+    """The agent's settings, tunnels, devices and objects. As JSON it has a key for each kind."""
+
+    def __init__(
+        self,
+        settings: Config,
+        overlays: dict[str, Overlay],
+        interfaces: dict[str, Interface],
+        **sections: list[StateObject],
+    ) -> None:
+        self.settings = settings
+        self.overlays = overlays
+        self.interfaces = interfaces
+        self._sections = sections
+
+    @property
+    def objects(self) -> list[StateObject]:
+        return [value for section in self._sections.values() for value in section]
 
     def encode(self) -> bytes:
         return msgspec.json.encode(
-            self, enc_hook=lambda v: str(v) if isinstance(v, Path) else {**v}
+            self._sections | {name: getattr(self, name) for name in _HOST_PARTS},
+            enc_hook=lambda v: str(v) if isinstance(v, Path) else {**v},
         )
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
-        return msgspec.json.decode(data, type=cls, dec_hook=lambda kind, value: kind(value))
+        parts = msgspec.json.decode(data, type=dict[str, Raw])
+        host: dict[str, Any] = {
+            name: msgspec.json.decode(parts.pop(name), type=type_, dec_hook=lambda t, v: t(v))
+            for name, type_ in _HOST_PARTS.items()
+        }
+        sections: dict[str, Any] = {
+            kind: [decode_object(kind, body) for body in msgspec.json.decode(raw, type=list[Raw])]
+            for kind, raw in parts.items()
+            if kind in TYPES
+        }
+        return cls(**host, **sections)
 
     def directory(self) -> Directory:
         """A new one each time, which the caller may change."""
-        return Directory(value for kind in TYPES for value in getattr(self, kind))
+        return Directory(self.objects)

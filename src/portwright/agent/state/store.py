@@ -1,7 +1,8 @@
 """The agent's SQLite store: the desired state, bindings, tunnels and allotted numbers.
 
 A change to the state is on the disk before it is acknowledged. A store that is damaged, or newer
-than this release, is never repaired or replaced: the agent stops and leaves it alone.
+than this release, is never repaired or replaced: the agent stops and leaves it alone. Objects of a
+feature that is not installed stay in the store, unread.
 """
 
 import fcntl
@@ -19,7 +20,7 @@ import msgspec
 
 from portwright.agent.dataplane.uplinks import Overlay
 from portwright.agent.errors import AgentError
-from portwright.model import TYPES, Change, StateObject, key_of
+from portwright.model import TYPES, Change, StateObject, decode_object, key_of
 from portwright.pipeline.manager.ids import Journal
 
 FORMAT = 1
@@ -89,7 +90,7 @@ class Store:
         try:
             self._check()
             return Contents(
-                [_decode(kind, body) for kind, _, body in self._rows("objects")],
+                [decode_object(k, body) for k, _, body in self._rows("objects") if k in TYPES],
                 dict(self._rows("bindings")),
                 {id_: _decode_overlay(body) for id_, body in self._rows("overlays")},
                 {(pool, name): number for pool, name, number in self._rows("allotments")},
@@ -206,12 +207,6 @@ def _sealed(*columns: object) -> tuple[object, ...]:
     """A row and its checksum: the CRC-32 of its columns, with a zero byte between them."""
     parts = (part if isinstance(part, bytes) else str(part).encode() for part in columns)
     return *columns, crc32(b"\0".join(parts))
-
-
-def _decode(kind: Any, body: bytes) -> StateObject:
-    if kind not in TYPES:
-        raise ValueError(f"it holds {kind}, which this release does not know")
-    return msgspec.json.decode(body, type=TYPES[kind])
 
 
 def _is_disk_error(error: Exception) -> bool:

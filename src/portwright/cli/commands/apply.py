@@ -14,10 +14,10 @@ from portwright.cli.files import read_files
 from portwright.cli.options import FilesArgument, JsonOption, PruneOption, SocketOption
 from portwright.cli.output import counted, print_json, print_line, print_warning
 from portwright.cli.progress import queue_progress
-from portwright.model import NOUNS, Document, InvalidState, Kind, Problem, encode_document
+from portwright.model import NOUNS, TYPES, Document, InvalidState, Kind, Problem, encode_document
 
 WaitOption = Annotated[bool, typer.Option("--wait", help="Return once it is in the switch.")]
-_KINDS = {noun.lower().replace(" ", "-"): kind for kind, noun in NOUNS.items()}
+_KIND_HELP = "Such as network, address-group, security-group or port."
 
 
 def apply(
@@ -46,7 +46,7 @@ def submit(client: Client, document: Document, **flags: bool) -> Any:
 
 
 def delete(
-    kind: Annotated[str, typer.Argument(metavar="KIND", help=f"One of {', '.join(_KINDS)}.")],
+    kind: Annotated[str, typer.Argument(metavar="KIND", help=_KIND_HELP)],
     ids: Annotated[list[str], typer.Argument(metavar="ID...")],
     wait: WaitOption = False,
     as_json: JsonOption = False,
@@ -64,10 +64,11 @@ def delete(
 
 def _kind(word: str) -> Kind:
     spelling = word.lower().replace("_", "-")
-    for name, kind in _KINDS.items():
+    kinds = {cls.noun.lower().replace(" ", "-"): k for k, cls in TYPES.items() if cls.in_files}
+    for name, kind in kinds.items():
         if spelling in (name, kind.replace("_", "-")):
             return kind
-    raise BadInput(f"'{word}' is not a kind of object; the kinds are {', '.join(_KINDS)}")
+    raise BadInput(f"'{word}' is not a kind of object; the kinds are {', '.join(kinds)}")
 
 
 def _report(answer: dict[str, Any], as_json: bool) -> None:

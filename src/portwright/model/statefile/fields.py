@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Iterable
+from typing import TypeVar
+
+from msgspec import Struct
 
 from portwright.model import addresses, scalars
 from portwright.model.limits import MAX_ID_LENGTH, MAX_TEXT_LENGTH
+from portwright.model.protocols import PROTOCOLS, protocol_number
 
-from .shapes import Nullable, Scalar, Schema
+from .shapes import Nullable, Path, Reading, Scalar, Schema, Shape, Values
+
+_S = TypeVar("_S", bound=Struct)
 
 # What Neutron adds to every resource.
 STANDARD_KEYS = (
@@ -49,3 +55,28 @@ DIRECTION = one_of("ingress", "egress")
 MAC_ADDRESS = Scalar(addresses.mac_address, type="string", pattern="^[0-9A-Fa-f:.-]{12,17}$")
 HOST_ADDRESS = Scalar(addresses.host_address, type="string", pattern="^[0-9A-Fa-f:.]+$")
 PREFIX = Scalar(addresses.prefix, type="string", pattern="^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$")
+PROTOCOL = Scalar(
+    protocol_number, anyOf=[*any_case([*PROTOCOLS, "any"]), *number(0, 255).schema()["anyOf"]]
+)
+
+# The fields that every object has.
+COMMON: dict[str, Shape] = {
+    "id": ID,
+    "name": TEXT,
+    "project_id": Nullable(ID),
+    "tenant_id": Nullable(ID),
+}
+
+
+def settle_project(values: Values, path: Path, reading: Reading) -> Values:
+    """Takes `tenant_id` as the old name of `project_id`."""
+    tenant = values.get("tenant_id", "")
+    if values.setdefault("project_id", tenant) != tenant and tenant:
+        reading.flaw((*path, "tenant_id"), "differs from project_id, which it stands for")
+    return values
+
+
+def make(cls: type[_S], values: Values) -> _S:
+    """Makes a value from fields that go by their names in a file."""
+    names = zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True)
+    return cls(**{name: values[key] for name, key in names if key in values})

@@ -15,10 +15,11 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from portwright.model.errors import quote
+from portwright.model.kinds import known_sections
 from portwright.model.limits import MAX_NESTING
 
 from .plain_rules import PlainRule, as_mapping
-from .sections import RECORDS
+from .sections import record_of
 from .shapes import Path
 from .syntax import TOO_DEEP, BadText, check_value_count
 
@@ -32,16 +33,16 @@ class NotJson(BadText):
 
 
 @cache
-def _typed_decoder() -> msgspec.json.Decoder[Any]:
+def _typed_decoder(*sections: str) -> msgspec.json.Decoder[Any]:
     """Decodes rules straight into structs, which take far less time and memory than dicts."""
 
     def struct(keys: list[str], typed: dict[str, Any]) -> type[Struct]:
         fields = [(key, typed.get(key, Any), UNSET) for key in keys]
         return msgspec.defstruct("Typed", fields, forbid_unknown_fields=True)
 
-    record = RECORDS["security_groups"]
+    record = record_of("security_groups")
     group: Any = struct([*record.fields, *record.ignored], {_RULES: list[PlainRule]})
-    return msgspec.json.Decoder(struct([*RECORDS], {"security_groups": list[group]}))
+    return msgspec.json.Decoder(struct([*sections], {"security_groups": list[group]}))
 
 
 def load(data: bytes, *, strict: bool = True) -> Any:
@@ -61,7 +62,7 @@ def load(data: bytes, *, strict: bool = True) -> Any:
 def _load_quickly(data: bytes) -> Any:
     try:
         try:
-            tree = _typed_decoder().decode(data)
+            tree = _typed_decoder(*known_sections()).decode(data)
         except msgspec.ValidationError:
             tree = msgspec.json.decode(data)
     except msgspec.DecodeError:

@@ -5,9 +5,11 @@ Unknown keys are ignored. What is invalid becomes the `fault` of the smallest pa
 
 from collections.abc import Mapping
 
+import msgspec
+
 from portwright.model.errors import InvalidState, Problem, quote
-from portwright.model.objects import Rule, StateObject
-from portwright.model.state import TYPES, Kind
+from portwright.model.kinds import CORE, TYPES, file_sections
+from portwright.model.objects import Kind, Rule, StateObject
 
 from . import json_text
 from .rules import read_rule
@@ -28,6 +30,19 @@ def salvage(kind: Kind, raw: Mapping[str, object]) -> StateObject:
     return value
 
 
+def decode_object(kind: Kind, body: bytes | msgspec.Raw) -> StateObject:
+    """Reads back an object that was encoded as JSON.
+
+    A feature may have changed its class since then, and that must cost only this object.
+    """
+    try:
+        return msgspec.json.decode(body, type=TYPES[kind])
+    except Exception:
+        if kind in CORE:
+            raise
+        return salvage(kind, msgspec.json.decode(body, type=dict))
+
+
 def salvage_rule(raw: Mapping[str, object]) -> Rule:
     """One rule on its own. An unreadable direction or ethertype becomes ingress or IPv4.
 
@@ -45,7 +60,7 @@ def salvage_document(data: bytes) -> tuple[StateObject, ...]:
     if not isinstance(tree, dict):
         raise InvalidState([Problem(f"expected a mapping, not {quote(tree)}")])
     objects: list[StateObject] = []
-    for kind in TYPES:
+    for kind in file_sections():
         section = [] if tree.get(kind) is None else tree[kind]
         if not isinstance(section, list):
             raise InvalidState([Problem(f"expected a list, not {quote(section)}", field=kind)])

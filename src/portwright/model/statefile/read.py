@@ -16,13 +16,13 @@ from msgspec.structs import replace
 
 from portwright.model import limits
 from portwright.model.errors import InvalidState, Problem, quote
-from portwright.model.objects import StateObject
+from portwright.model.kinds import NOUNS, TYPES, file_sections
+from portwright.model.objects import Key, Kind, StateObject
 from portwright.model.scalars import BLANK, identifier, suggestion
-from portwright.model.state import NOUNS, TYPES, Key, Kind, key_of
 
 from . import json_text
-from .sections import RECORDS, read_object
-from .shapes import EnoughFlaws, Flaw, ListOf, Path, Reading, path_text
+from .sections import read_object, section_of
+from .shapes import EnoughFlaws, Flaw, Path, Reading, path_text
 from .syntax import BadText, to_utf8
 
 _LOOKS_LIKE_JSON = re.compile(rb"\s*([\[{]|/[/*])")
@@ -33,7 +33,6 @@ _BULK = {
     "security_groups": ("security_group_rules", "rules", limits.MAX_RULES),
     "address_groups": ("addresses", "addresses", limits.MAX_ADDRESSES),
 }
-SECTIONS = {kind: ListOf(record, limits.MAX_OBJECTS) for kind, record in RECORDS.items()}
 
 
 class _File:
@@ -128,12 +127,15 @@ class _Reader:
                     reading.flaw((number,), cause)
                 continue
             for key, section in tree.items():
-                if key in SECTIONS:
-                    entries = SECTIONS[key].entries(section, (number, key), reading)
+                if key.startswith("x-") or key == "$schema":
+                    continue
+                if key in TYPES and TYPES[key].in_files:
+                    entries = section_of(key).entries(section, (number, key), reading)
                     self._count_entries(key, entries)
                     yield from ((key, raw, (number, key, i)) for i, raw in enumerate(entries))
-                elif not key.startswith("x-") and key != "$schema":
-                    hint = suggestion(key, TYPES) or f"; the keys are {', '.join(TYPES)}"
+                else:
+                    known = file_sections()
+                    hint = suggestion(key, known) or f"; the keys are {', '.join(known)}"
                     reading.flaw((number, key), f"unknown key{hint}")
 
     def _count_entries(self, kind: Kind, entries: list[Any]) -> None:
@@ -185,8 +187,9 @@ def read_documents(sources: Iterable[tuple[str, bytes]]) -> Document:
 
 
 def encode_document(objects: Iterable[StateObject]) -> bytes:
-    """A JSON state file of these objects, each kind in the order given."""
+    """A JSON state file of those objects that a file can hold, each kind in the order given."""
     sections: dict[Kind, list[StateObject]] = {}
     for value in objects:
-        sections.setdefault(key_of(value)[0], []).append(value)
+        if value.in_files:
+            sections.setdefault(value.section, []).append(value)
     return msgspec.json.encode(sections)

@@ -15,14 +15,21 @@ from portwright.model.objects import DIRECTIONS, Ethertype, Rule
 from portwright.model.protocols import (
     ICMP,
     ICMPV6,
-    PROTOCOLS,
     WITH_PORTS,
     in_family,
     protocol_name,
-    protocol_number,
 )
 
-from .fields import BOOLEAN, DIGITS, DIRECTION, ID, PREFIX, STANDARD_KEYS, any_case, number, one_of
+from .fields import (
+    BOOLEAN,
+    DIRECTION,
+    ID,
+    PREFIX,
+    PROTOCOL,
+    STANDARD_KEYS,
+    number,
+    one_of,
+)
 from .plain_rules import as_mapping, as_plain, read_plain
 from .shapes import (
     UNREADABLE,
@@ -118,20 +125,12 @@ def _text_or_none(raw: object) -> str | None:
     return raw if isinstance(raw, str) else None
 
 
-_PROTOCOL = Scalar(
-    protocol_number,
-    anyOf=[
-        *any_case(["any", *PROTOCOLS]),
-        {"type": "integer", "minimum": 0, "maximum": 255},
-        DIGITS,
-    ],
-)
 RULE = Record(
     {
         "id": Nullable(ID),
         "direction": DIRECTION,
         "ethertype": OnlyNull(one_of(*_ETHERTYPES)),
-        "protocol": OnlyNull(_PROTOCOL),
+        "protocol": OnlyNull(PROTOCOL),
         _LOW: OnlyNull(number(0, 65535)),
         _HIGH: OnlyNull(number(0, 65535)),
         "remote_ip_prefix": OnlyNull(PREFIX),

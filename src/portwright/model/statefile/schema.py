@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from .read import SECTIONS
+from portwright.model.kinds import file_sections
+
+from .sections import section_of
 
 
 def json_schema() -> dict[str, Any]:
@@ -13,7 +15,7 @@ def json_schema() -> dict[str, Any]:
         "type": "object",
         "properties": {
             "$schema": {"type": "string"},
-            **{kind: section.schema() for kind, section in SECTIONS.items()},
+            **{kind: section_of(kind).schema() for kind in file_sections()},
         },
         "patternProperties": {"^x-": {"description": "Ignored; a place for YAML anchors."}},
         "additionalProperties": False,

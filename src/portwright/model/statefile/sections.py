@@ -1,13 +1,15 @@
 """Declares each kind of object: its fields, Neutron's other fields, and how they must agree."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, get_args
+from functools import cache
+from typing import Any, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from portwright.model import limits, scalars
 from portwright.model.errors import quote
+from portwright.model.kinds import TYPES
 from portwright.model.objects import (
     TIERS,
     AddressGroup,
@@ -15,6 +17,7 @@ from portwright.model.objects import (
     BandwidthLimitRule,
     DscpMarkingRule,
     FixedIp,
+    Kind,
     Network,
     NetworkType,
     PacketRateLimitRule,
@@ -24,10 +27,11 @@ from portwright.model.objects import (
     SecurityGroup,
     StateObject,
 )
-from portwright.model.state import Kind
 
+from .annotated import object_record
 from .fields import (
     BOOLEAN,
+    COMMON,
     DIRECTION,
     FREE_FORM,
     HOST_ADDRESS,
@@ -36,8 +40,10 @@ from .fields import (
     PREFIX,
     STANDARD_KEYS,
     TEXT,
+    make,
     number,
     one_of,
+    settle_project,
 )
 from .rules import RuleList, read_rules
 from .shapes import (
@@ -55,8 +61,6 @@ from .shapes import (
     readable,
 )
 
-_S = TypeVar("_S", bound=Struct)
-
 _TYPE, _PHYSNET, _SEGMENT = (
     "provider:network_type",
     "provider:physical_network",
@@ -68,18 +72,13 @@ _RATE = number(0, 2**31 - 1)
 _STAND_INS = {"id": "", "network_id": "", "mac_address": "00:00:00:00:00:00"}
 
 
-def _make(cls: type[_S], values: Values) -> _S:
-    names = zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True)
-    return cls(**{name: values[key] for name, key in names if key in values})
-
-
 def _part(
     cls: type[Struct], fields: Mapping[str, Shape], required: str, ignored: Iterable[str] = ()
 ) -> Record:
     """An entry of one of an object's lists, which is left out unless all of it is readable."""
 
     def build(values: Values, path: Path, reading: Reading) -> Any:
-        return UNREADABLE if UNREADABLE in values.values() else _make(cls, values)
+        return UNREADABLE if UNREADABLE in values.values() else make(cls, values)
 
     return Record(fields, build, required=[required], ignored=ignored)
 
@@ -95,20 +94,10 @@ def _object(
     def build(values: Values, path: Path, reading: Reading) -> StateObject:
         if settle:
             settle(values, path, reading)
-        values = _STAND_INS | readable(values)
-        tenant = values.get("tenant_id", "")
-        if values.setdefault("project_id", tenant) != tenant and tenant:
-            reading.flaw((*path, "tenant_id"), "differs from project_id, which it stands for")
-        return _make(cls, values)
+        return make(cls, _STAND_INS | settle_project(readable(values), path, reading))
 
-    common: dict[str, Shape] = {
-        "id": ID,
-        "name": TEXT,
-        "project_id": Nullable(ID),
-        "tenant_id": Nullable(ID),
-    }
     return Record(
-        {**common, **fields},
+        {**COMMON, **fields},
         build,
         required=["id", *required],
         ignored=[*STANDARD_KEYS, *ignored.split()],
@@ -222,7 +211,7 @@ _PAIR = _part(
 )
 _DRIVER_WORD = Nullable(Scalar(lambda raw: scalars.identifier(raw).strip().lower(), type="string"))
 
-RECORDS: dict[Kind, Record] = {
+_CORE_RECORDS: dict[Kind, Record] = {
     "networks": _object(
         Network,
         {
@@ -289,10 +278,23 @@ RECORDS: dict[Kind, Record] = {
 }
 
 
+@cache
+def _derived_record(cls: type[StateObject]) -> Record:
+    return object_record(cls)
+
+
+def record_of(kind: Kind) -> Record:
+    return _CORE_RECORDS.get(kind) or _derived_record(TYPES[kind])
+
+
+def section_of(kind: Kind) -> ListOf:
+    return ListOf(record_of(kind), limits.MAX_OBJECTS)
+
+
 def read_object(kind: Kind, raw: object, path: Path, reading: Reading) -> StateObject | None:
     """The object, or None if it has no usable id; the reading then holds the reason."""
     since = len(reading.flaws)
-    value: StateObject = RECORDS[kind].read(raw, path, reading)
+    value: StateObject = record_of(kind).read(raw, path, reading)
     if value is UNREADABLE or not value.id:
         return None
     fault = reading.take_fault(since, path, raw)

@@ -72,12 +72,12 @@ class Shape(Protocol):
 
 class Scalar:
     def __init__(self, parse: Callable[[object], object], **schema: object) -> None:
-        self._parse = parse
+        self.parse = parse
         self._schema = schema
 
     def read(self, raw: object, path: Path, reading: Reading) -> Any:
         try:
-            return self._parse(raw)
+            return self.parse(raw)
         except ValueError as error:
             return reading.flaw(path, str(error))
 
