@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from portwright.binding import BadBinding, Binder, BindingSettings, Driver, Host, Unbound
-from portwright.binding.registry import Registry, Unavailable
 from portwright.model import Network, Port, Scope, SecurityGroup
+from portwright.registry import Registry, Unavailable
 
 LOCAL = Network("net")
 FLAT = Network("net", network_type="flat", physical_network="lab")

@@ -29,6 +29,7 @@ CONTEXTS = {
     (): (
         *(f.IN_PORT, f.METADATA, *f.XREGS, f.ETH_SRC, f.ETH_DST, f.ETH_TYPE, f.VLAN_VID),
         *(f.TUN_ID, f.TUN_SRC, f.TUN_DST, f.PKT_MARK, f.CT_STATE, f.CT_ZONE, f.CT_MARK),
+        *(f.TUN_IPV6_SRC, f.TUN_IPV6_DST),
     ),
     (f.VLAN_VID.eq(0x1000, 0x1000),): (f.VLAN_PCP,),
     (IPV4,): (f.IPV4_SRC, f.IPV4_DST, f.IP_PROTO, f.IP_DSCP, f.IP_ECN, f.IP_TTL, f.IP_FRAG),

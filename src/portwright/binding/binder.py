@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from portwright.model import Network, Port, SecurityGroup
 from portwright.policy.ports import applies
+from portwright.registry import Registry, Unavailable
 
 from .details import read_details
 from .driver import Binding, Declined, Driver, Host
 from .errors import BadBinding, UnknownVifType
-from .registry import Registry, Unavailable
 
 _DRIVERS = Registry("portwright.drivers", Driver, "driver")  # type: ignore[type-abstract]
 # What Neutron writes in place of a type.

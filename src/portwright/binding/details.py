@@ -11,9 +11,10 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from portwright.registry import Registry, Unavailable
+
 from .errors import BadBinding, UnknownVifType
 from .names import DEVICE_PATTERN, SUFFIX_PATTERN
-from .registry import Registry, Unavailable
 
 S = TypeVar("S", bound=Struct)
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from portwright.agent.engine import Engine
 from portwright.binding import BadBinding, Binding, Host
-from portwright.binding.registry import Unavailable
 from portwright.model import Port
 from portwright.plug import Machine, Misfit, PlugError, Step, TapDevice, Vif, plug, unplug
 from portwright.plug.parts import VIF_EDGES
+from portwright.registry import Unavailable
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from portwright.binding.registry import Registry, Unavailable
+from portwright.registry import Registry, Unavailable
 
 from .composition import why_unfit
 from .machine import Machine

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from portwright.binding import has_groups
-from portwright.binding.registry import Unavailable
+from portwright.registry import Unavailable
 
 from .defaults import choose_parts
 from .endpoints import Endpoint

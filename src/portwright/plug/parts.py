@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from portwright.binding.registry import Registry
+from portwright.registry import Registry
 
 from .endpoints import Endpoint
 from .machine import Machine
