@@ -11,6 +11,7 @@ EXPORTS = {
         VhostUserDetails device_name has_groups read_details read_keys read_profile
     """,
     "pipeline": """
+        CONSUME
         COPIED DESTINATION DONE DROP EGRESS FAMILIES FROM_UPLINK INGRESS IPV4 IPV6 MULTICAST
         NETWORK NEXT PORT REDIRECTED SOURCE TAGGED UNTAGGED Answer BoundPort Call Clause Commit
         Copy Drops Filtering Flow FlowError Function Goto GroupOutline Label Learn Learned Limit

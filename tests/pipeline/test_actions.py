@@ -5,6 +5,7 @@ import time
 import pytest
 
 from portwright.pipeline import (
+    CONSUME,
     DESTINATION,
     DONE,
     DROP,
@@ -62,7 +63,7 @@ from tests.pipeline.lab import (
 
 SET, MOVE, SWAP, COPY, COPY_TO_VM, EARLY_COPY, REDIRECT, NOWHERE, LOOP, REFLECT = range(1001, 1011)
 LIMIT, FLOOD_LIMIT, SPREAD, KNOCK, GUARDED, ASK, CHATTER, COLOUR, EXITS, BLOCKED = range(1011, 1021)
-TRACKED, NOTED = 1021, 1022
+TRACKED, NOTED, CONSUMED = 1021, 1022, 1023
 BURST = 5
 
 
@@ -139,7 +140,8 @@ class Oracle(Function):
         here = on_port(port)
         yield self.table.flow([here, *udp_to(ASK)], SendToAgent("ask"), DROP)
         yield self.table.flow([here, *udp_to(CHATTER)], SendToAgent("chatter", 1, BURST), NEXT)
-        for number in (BLOCKED, UNSENDABLE + 2):
+        yield self.table.flow([here, *udp_to(CONSUMED)], SendToAgent("taken"), CONSUME)
+        for number in (BLOCKED, UNSENDABLE + 2, CONSUMED):
             yield self.drops.flow([here, *udp_to(number)], SendToAgent("dropped"))
 
     def on_packet(self, event):
@@ -396,6 +398,15 @@ def test_the_agent_hears_each_port_at_its_own_rate_while_all_packets_go_on(host)
 def test_a_drops_table_learns_who_dropped_a_packet(host, number, by, verdict):
     assert host.reached("a", "b", number) == set()
     assert host.wait_for_record("oracle", topic="dropped", by=by)["verdict"] == verdict
+
+
+def test_a_consumed_packet_goes_no_further_and_is_no_drop(host):
+    assert host.reached("c", "b", CONSUMED) == set()
+    host.wait_for_record("oracle", topic="taken", port="c")
+    assert host.reached("c", "b", BLOCKED) == set()
+    host.wait_for_record("oracle", topic="dropped", port="c")
+    drops = [r for r in host.records("oracle") if (r["topic"], r["port"]) == ("dropped", "c")]
+    assert [drop["by"] for drop in drops] == ["sender"]
 
 
 def test_a_function_reads_the_public_fields_and_lookups_that_it_needs(host):

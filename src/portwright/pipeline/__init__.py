@@ -49,6 +49,7 @@ from .matches import (
 from .registers import COPIED, DESTINATION, FROM_UPLINK, NETWORK, PORT, REDIRECTED, SOURCE
 from .subjects import Answer, BoundPort, PacketEvent, Record, RemotePort
 from .tables import (
+    CONSUME,
     DONE,
     DROP,
     NEXT,
@@ -64,6 +65,7 @@ from .tables import (
 )
 
 __all__ = [
+    "CONSUME",
     "COPIED",
     "DESTINATION",
     "DONE",

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from portwright.openflow.fields import Field
 
-from .tables import Exit, Learned, Lookup, Register, Table
+from .tables import Learned, Lookup, Register, Table
 
 Place: TypeAlias = Field | Register
 
@@ -147,6 +147,3 @@ class Fan(Struct, frozen=True):
     """Runs every branch on its own copy of the packet. For the manager's stages."""
 
     branches: tuple[tuple[object, ...], ...]
-
-
-ENDINGS = (Exit, Goto, Track, Spread, Redirect, Reflect)

@@ -32,12 +32,13 @@ class Exit(Enum):
     NEXT = "next"  # The function's next table; after its last, the next function.
     DONE = "done"  # The next function.
     DROP = "drop"
+    CONSUME = "consume"  # The function has dealt with the packet, so no `Drops` table sees it.
 
     def __str__(self) -> str:
         return self.value
 
 
-NEXT, DONE, DROP = Exit.NEXT, Exit.DONE, Exit.DROP
+NEXT, DONE, DROP, CONSUME = Exit.NEXT, Exit.DONE, Exit.DROP, Exit.CONSUME
 
 
 class Declaration:
@@ -111,7 +112,7 @@ class Table(AnyTable):
 
     def __init__(self, *, miss: Exit) -> None:
         if not isinstance(miss, Exit):
-            raise TypeError(f"a table's miss is NEXT, DONE or DROP, not {miss!r}")
+            raise TypeError(f"a table's miss is NEXT, DONE, DROP or CONSUME, not {miss!r}")
         self.miss = miss
 
 

@@ -11,9 +11,10 @@ from portwright.openflow import Connection, FlowEntry, Term, decode_match, forma
 from portwright.openflow.fields import XREGS
 from portwright.pipeline import Register, Table
 from portwright.pipeline.function import Function, needed_functions
+from portwright.pipeline.manager.action_types import describe_actions
 from portwright.pipeline.manager.compiler import Subject, scope_of
 from portwright.pipeline.manager.conflicts import find_contention
-from portwright.pipeline.manager.format import describe_actions, describe_match
+from portwright.pipeline.manager.format import describe_match
 from portwright.pipeline.manager.layout import cookie_of
 from portwright.pipeline.manager.manager import Manager
 from portwright.pipeline.manager.quarantine import Scope, scopes_of_port

@@ -1,0 +1,85 @@
+"""Gives the numbers for the names in one flow: labels, meters, groups and learning cookies."""
+
+from collections.abc import Hashable
+from hashlib import blake2b
+from typing import Literal
+
+from portwright.openflow import Bits, GroupSpec, MeterSpec, Term
+from portwright.openflow.actions import Action
+from portwright.pipeline.actions import Place
+from portwright.pipeline.errors import FlowError
+from portwright.pipeline.function import Function
+from portwright.pipeline.tables import AnyTable, Label, Register
+
+from .ids import Allotments, Holding, Pool
+from .layout import COOKIE_PREFIX, Layout
+
+METERS = "meter", range(1, 0x10000)
+GROUPS = "group", range(1, 0x1000000)
+
+
+class Resolver:
+    """The context in which one flow is linked.
+
+    `owner` names what the flow is for, such as a port. Every number that is given out joins
+    `claims`. `reusable` stays true while the result would be the same for any other owner.
+    """
+
+    __slots__ = ("_claims", "_ids", "_owner", "function", "layout", "reusable", "table")
+
+    def __init__(
+        self,
+        layout: Layout,
+        ids: Allotments,
+        function: Function,
+        table: AnyTable,
+        owner: Hashable,
+        claims: list[Holding],
+    ) -> None:
+        self.layout = layout
+        self.function = function
+        self.table = table
+        self.reusable = True
+        self._ids = ids
+        self._owner = owner
+        self._claims = claims
+
+    def bits(self, place: Place) -> Bits:
+        if isinstance(place, Register):
+            return self.layout.bits[place]
+        return Bits(place, 0, place.bits)
+
+    def register_term(self, register: Register, value: Hashable) -> Term:
+        bits, number = self.layout.bits[register], value
+        largest = (1 << bits.width) - 1
+        if value is None:
+            number = 0
+        elif isinstance(register, Label):
+            pool = self._ids.pool(register.pool, range(1, 1 << min(register.bits, 32)))
+            number = self._claim(pool, value)
+        if not isinstance(number, int) or not 0 <= number <= largest:
+            raise FlowError(f"{value!r} does not fit the {register.bits} bits of {register}")
+        return bits.field, number << bits.offset, largest << bits.offset
+
+    def meter(self, spec: MeterSpec, purpose: str) -> int:
+        body = spec.encode()
+        name = self.function.name, self._owner, purpose, body.hex()
+        return self._claim(self._ids.pool(*METERS), name, body)
+
+    def group(self, kind: Literal["all", "select"], buckets: tuple[tuple[Action, ...], ...]) -> int:
+        body = GroupSpec(kind, buckets).encode()
+        name = self.function.name, blake2b(body, digest_size=12).hexdigest()
+        return self._claim(self._ids.pool(*GROUPS), name, body)
+
+    def learning_cookie(self) -> int:
+        """OVS counts learned flows, and deletes them with the flow that taught them, by cookie."""
+        self.reusable = False
+        teacher = blake2b(repr((self.function.name, self._owner)).encode(), digest_size=6)
+        return COOKIE_PREFIX | int.from_bytes(teacher.digest())
+
+    def _claim(self, pool: Pool, name: Hashable, body: bytes = b"") -> int:
+        self.reusable = False
+        holding = self._ids.claim(pool, name)
+        holding.body = body
+        self._claims.append(holding)
+        return holding.number
