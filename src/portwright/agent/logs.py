@@ -1,7 +1,8 @@
-"""The agent's log, on standard error: lines for people, or JSON for machines."""
+"""The agent's log: lines for people, or JSON for machines."""
 
 import json
 import logging
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from portwright.model import printable
@@ -33,7 +34,11 @@ def _time(record: logging.LogRecord) -> str:
 
 
 def log_to_stderr(level: str, form: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if form == "json" else _Text())
-    logging.getLogger().addHandler(handler)
+    log_to([logging.StreamHandler()], level, form)
+
+
+def log_to(handlers: Iterable[logging.Handler], level: str, form: str) -> None:
+    for handler in handlers:
+        handler.setFormatter(_Json() if form == "json" else _Text())
+        logging.getLogger().addHandler(handler)
     logging.getLogger("portwright").setLevel(level.upper())

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import logging.handlers
 import os
 import signal
 import sys
@@ -12,15 +11,16 @@ from typing import NoReturn
 from portwright.agent import main as process
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError, ConfigError
-from portwright.agent.logs import log_to_stderr
 from portwright.model import InvalidState, printable
 from portwright.pipeline import PipelineError
 
 from .adoption import iptables
 from .adoption.adopt import retire_stock
 from .adoption.host import DeviceWatch, Survey, carries_anothers_flows, stock_agent_runs, survey
-from .config.files import Setup, read_policy, read_setup
-from .config.redact import Redacting, without_credentials
+from .config.files import Setup, read_setup
+from .config.log import start_logging
+from .config.policy_files import read_policy
+from .config.redact import without_credentials
 from .config.stock import Settings
 from .report.agent_state import agent_state
 from .rpc.objects import Fields
@@ -49,19 +49,6 @@ def main() -> NoReturn:
     # oslo.messaging's threads would keep the process for as long as the broker is away.
     logging.shutdown()
     os._exit(status)
-
-
-def start_logging(setup: Setup) -> None:
-    log_to_stderr(setup.config.log_level, setup.config.log_format)
-    root = logging.getLogger()
-    formatter = Redacting(root.handlers[-1].formatter or logging.Formatter())
-    if path := setup.oslo.log_file:
-        try:
-            root.addHandler(logging.handlers.WatchedFileHandler(path))
-        except OSError as error:
-            raise ConfigError(f"log_file: cannot open {path}: {error.strerror}") from None
-    for handler in root.handlers:
-        handler.setFormatter(formatter)
 
 
 def _report(error: BaseException) -> int:

@@ -39,13 +39,15 @@ def preflight(
     """
     setup = _setup(config_file, config_dir)
     from portwright.neutron.adoption.preflight import preflight as examine
-    from portwright.neutron.main import start_logging
+    from portwright.neutron.config.log import log_to_stderr
 
-    start_logging(setup)
+    log_to_stderr(setup)
     findings = asyncio.run(examine(setup, timeout))
     if json:
         print_json(asdict(findings))
     else:
+        for line in findings.no_effect:
+            print_line(f"no effect: {line}")
         for line in findings.unsupported:
             print_line(f"unsupported: {line}", "red")
         for line in findings.changes:

@@ -4,7 +4,9 @@ import asyncio
 from dataclasses import dataclass, field
 
 from portwright.agent.errors import AgentError
-from portwright.neutron.config.files import Setup, read_policy
+from portwright.neutron.config.broker import keep_off_the_agents_queues
+from portwright.neutron.config.files import Setup
+from portwright.neutron.config.policy_files import read_policy
 from portwright.neutron.rpc.client import Server
 from portwright.neutron.rpc.versions import installed_versions
 from portwright.neutron.sync.desired_state import Projection
@@ -20,18 +22,21 @@ class Findings:
     ports: int = 0
     unsupported: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
+    no_effect: list[str] = field(default_factory=list)
 
 
 async def preflight(setup: Setup, patience: float) -> Findings:
     config, settings = setup.config, setup.settings
     found = await survey(config)
     findings = Findings(unsupported=[*setup.unsupported, *found.obstacles(config)])
+    findings.no_effect = setup.stock.no_effect()
     if settings.hybrid:
         findings.unsupported += iptables.obstacles()
     projection = Projection(config, settings)
     projection.imposed = read_policy(settings.policy_files)
     for interface in found.interfaces:
         projection.set_device(interface.iface_id or "", present=True)
+    keep_off_the_agents_queues(setup.oslo)
     server = Server(setup)
     server.versions = await installed_versions()
     try:

@@ -1,64 +1,32 @@
-"""What the stock agent's settings mean to us: which we follow, and which we refuse. No I/O.
+"""What the stock agent's settings mean for this agent. No I/O; `options` has the table."""
 
-The server takes us for the stock agent, so a setting that asks for what we lack is never ignored.
-Settings that only tune the stock agent's own machinery, such as its polling, have no meaning here.
-"""
-
-import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
 from portwright.agent.config import Config, convert
 from portwright.agent.errors import ConfigError
 
-# (section, key): the text that the files give it
-Values: TypeAlias = Mapping[tuple[str, str], str]
+from .options import OPTIONS, OSLO_SECTIONS, Key
 
-_TRUE, _FALSE = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 _FIREWALLS = {
     "openvswitch": "openvswitch",
     "neutron.agent.linux.openvswitch_firewall.OVSFirewallDriver": "openvswitch",
     "iptables_hybrid": "iptables_hybrid",
     "neutron.agent.linux.iptables_firewall.OVSHybridIptablesFirewallDriver": "iptables_hybrid",
 }
-# A switch, its harmless position, and what the other position asks for.
-_REFUSED_SWITCHES = {
-    ("agent", "enable_distributed_routing"): (False, "distributed routers (DVR)"),
-    ("agent", "baremetal_smartnic"): (False, "smart-nic ports"),
-    ("agent", "dscp_inherit"): (False, "DSCP marks on tunnel headers"),
-    ("agent", "tunnel_csum"): (False, "checksums on tunnel headers"),
-    ("agent", "dont_fragment"): (True, "fragmenting tunnel packets"),
-    ("ovs", "igmp_snooping_enable"): (False, "IGMP snooping"),
-    ("securitygroup", "enable_security_group"): (True, "a cloud without security groups"),
-}
-_REFUSED_VALUES = {
-    ("agent", "dscp"): "DSCP marks on tunnel headers",
-    ("ovs", "resource_provider_bandwidths"): "guaranteed bandwidth",
-    ("ovs", "resource_provider_packet_processing_with_direction"): "guaranteed packet rates",
-    ("ovs", "resource_provider_packet_processing_without_direction"): "guaranteed packet rates",
-}
-_FOLLOWED = {
-    "DEFAULT": "host debug rpc_response_max_timeout rpc_resources_processing_step",
-    "ovs": """integration_bridge tunnel_bridge int_peer_patch_port local_ip bridge_mappings
-        datapath_type vhostuser_socket_dir ovsdb_connection of_listen_address of_listen_port""",
-    "agent": "tunnel_types vxlan_udp_port l2_population arp_responder extensions report_interval",
-    "securitygroup": "firewall_driver permitted_ethertypes",
-    "portwright": "config_file provider_groups provider_projects policy_files report_up vif_edge",
-}
-KEYS = (
-    *((section, key) for section, keys in _FOLLOWED.items() for key in keys.split()),
-    *_REFUSED_SWITCHES,
-    *_REFUSED_VALUES,
-)
+_TUNNEL_TYPES = ("vxlan",)
+_OWN = "portwright"
+_NOT_THE_AGENTS = "not a setting of the Open vSwitch agent"
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """What the engine's own `Config` has no place for."""
+    """The stock settings that the engine's own `Config` has no place for."""
 
     filters: bool = True
     hybrid: bool = False
@@ -77,134 +45,143 @@ class Settings:
 
 
 class Stock:
-    """The stock files' values. A value that makes no sense raises `ConfigError`."""
+    """The stock agent's settings, as its files and flags give them.
 
-    def __init__(self, values: Values) -> None:
+    `values` are typed, and have the defaults filled in. `written` is the text of each key that
+    the files or flags set, known to us or not.
+    """
+
+    def __init__(self, values: Mapping[Key, Any], written: Mapping[Key, str]) -> None:
+        self.written = written
         self._values = values
+        self._claimed: set[Key] = set()
+        self._extensions = {"qos"}
+
+    def __getitem__(self, key: Key) -> Any:
+        """The typed value; for a key that has no type in `OPTIONS`, its text or None."""
+        return self._values[key] if key in self._values else self.written.get(key)
+
+    def claim(self, keys: Iterable[Key] = (), extensions: Iterable[str] = ()) -> None:
+        """Records that a feature follows these settings, and these names in `extensions`."""
+        self._claimed.update(keys)
+        self._extensions.update(extensions)
 
     def unsupported(self) -> list[str]:
         """Each setting that the agent refuses to start on, and why."""
         asked = {
-            key: feature
-            for key, (harmless, feature) in _REFUSED_SWITCHES.items()
-            if self._flag(*key, harmless) != harmless
+            key: option.asks_for
+            for key, option in OPTIONS.items()
+            if option.asks_for and option.opt and self[key] != option.opt.default
         }
-        asked |= {key: feature for key, feature in _REFUSED_VALUES.items() if self.text(*key)}
         for key, known, noun in (
-            (("agent", "tunnel_types"), "vxlan", "{} tunnels"),
-            (("agent", "extensions"), "qos", "the extension {}"),
+            (("agent", "tunnel_types"), _TUNNEL_TYPES, "{} tunnels"),
+            (("agent", "extensions"), self._extensions, "the extension {}"),
         ):
-            if others := [noun.format(word) for word in self._list(*key) if word != known]:
+            if others := [noun.format(word) for word in self[key] if word and word not in known]:
                 asked[key] = " or ".join(others)
-        if self._tunnels and ":" in self.text("ovs", "local_ip"):
+        if self._tunnels and ":" in (self["ovs", "local_ip"] or ""):
             asked["ovs", "local_ip"] = "tunnels over IPv6"
-        if (driver := self.text("securitygroup", "firewall_driver", "noop")) not in _FIREWALLS:
+        if (driver := self["securitygroup", "firewall_driver"]) not in _FIREWALLS:
             asked["securitygroup", "firewall_driver"] = f"the firewall driver {driver}"
-        return [
-            f"[{section}] {key}: Portwright does not implement {feature}"
-            for (section, key), feature in asked.items()
+        lines = [
+            f"[{section}] {name}: Portwright does not implement {feature}"
+            for (section, name), feature in asked.items()
+            if (section, name) not in self._claimed
         ]
+        return lines + self._mistyped()
+
+    def no_effect(self) -> list[str]:
+        """The keys that the files set and that the agent does not read, grouped by reason."""
+        groups: dict[tuple[str, str], list[str]] = {}
+        for key in self.written:
+            section, name = key
+            if key not in self._claimed and section not in (*OSLO_SECTIONS, _OWN):
+                reason = OPTIONS[key].moot if key in OPTIONS else _NOT_THE_AGENTS
+                groups.setdefault((section, reason), []).append(name)
+        lines = [
+            f"[{section}] {', '.join(sorted(names))}: {reason}"
+            for (section, reason), names in sorted(groups.items())
+            if reason
+        ]
+        if (connection := self["ovs", "ovsdb_connection"]) and not self._socket_folder:
+            lines.append(
+                f"[ovs] ovsdb_connection: Portwright does not use {connection}, but the sockets "
+                "in Open vSwitch's run directory (ovs_rundir or OVS_RUNDIR)"
+            )
+        return lines
 
     def settings(self) -> Settings:
-        usual = Settings()
         return Settings(
-            filters=self._firewall is not None
-            and self._flag("securitygroup", "enable_security_group", True),
+            filters=self._firewall is not None and self["securitygroup", "enable_security_group"],
             hybrid=self._firewall == "iptables_hybrid",
-            qos="qos" in self._list("agent", "extensions"),
-            tunnel_bridge=self.text("ovs", "tunnel_bridge", usual.tunnel_bridge),
-            tunnel_patch=self.text("ovs", "int_peer_patch_port", usual.tunnel_patch),
-            vhostuser_dir=self.text("ovs", "vhostuser_socket_dir", usual.vhostuser_dir),
-            stock_listener=(
-                self.text("ovs", "of_listen_address", usual.stock_listener[0]),
-                int(self._number("ovs", "of_listen_port", usual.stock_listener[1])),
-            ),
-            report_interval=self._number("agent", "report_interval", usual.report_interval),
-            longest_timeout=self._number(
-                "DEFAULT", "rpc_response_max_timeout", usual.longest_timeout
-            ),
-            report_batch=int(
-                self._number("DEFAULT", "rpc_resources_processing_step", usual.report_batch)
-            ),
-            provider_groups=frozenset(self._list("portwright", "provider_groups")),
-            provider_projects=frozenset(self._list("portwright", "provider_projects")),
-            policy_files=tuple(map(Path, self._list("portwright", "policy_files"))),
-            vif_edge=self.text("portwright", "vif_edge") or None,
+            qos="qos" in self["agent", "extensions"],
+            tunnel_bridge=self["ovs", "tunnel_bridge"],
+            tunnel_patch=self["ovs", "int_peer_patch_port"],
+            vhostuser_dir=self["ovs", "vhostuser_socket_dir"],
+            stock_listener=(self["ovs", "of_listen_address"], self["ovs", "of_listen_port"]),
+            report_interval=self["agent", "report_interval"],
+            longest_timeout=self["DEFAULT", "rpc_response_max_timeout"],
+            report_batch=self["DEFAULT", "rpc_resources_processing_step"],
+            provider_groups=frozenset(self[_OWN, "provider_groups"]),
+            provider_projects=frozenset(self[_OWN, "provider_projects"]),
+            policy_files=tuple(Path(name) for name in self[_OWN, "policy_files"] if name),
+            vif_edge=self[_OWN, "vif_edge"],
         )
 
     def config(self, base: Config, own: Mapping[str, Any]) -> Config:
         """`base` with the stock settings laid over it. `own` is the TOML that it was made from."""
         values = msgspec.to_builtins(base, enc_hook=str)
-        values["host"] = self.text("DEFAULT", "host", socket.gethostname())
-        values["bridge"] = self.text("ovs", "integration_bridge", "br-int")
-        values["datapath"] = self.text("ovs", "datapath_type", "system")
-        values["report_up"] = self.text("portwright", "report_up", base.report_up)
+        values["host"] = self["DEFAULT", "host"]
+        values["bridge"] = self["ovs", "integration_bridge"]
+        values["datapath"] = self["ovs", "datapath_type"]
+        values["report_up"] = self[_OWN, "report_up"] or base.report_up
         values["uplinks"] = self._uplinks()
-        if self._flag("DEFAULT", "debug", False):
+        if self["DEFAULT", "debug"]:
             values["log_level"] = "debug"
-        scheme, _, path = self.text("ovs", "ovsdb_connection").partition(":")
-        if scheme == "unix" and "ovs_rundir" not in own:
-            values["ovs_rundir"] = str(Path(path).parent)
+        if self["DEFAULT", "use_json"]:
+            values["log_format"] = "json"
+        if self._socket_folder and "ovs_rundir" not in own:
+            values["ovs_rundir"] = self._socket_folder
         firewall = values["firewall"]
-        firewall["permitted_ethertypes"] = sorted(
-            {*base.firewall.permitted_ethertypes, *self._types}
-        )
+        permitted = {int(word, 16) for word in self["securitygroup", "permitted_ethertypes"]}
+        firewall["permitted_ethertypes"] = sorted({*base.firewall.permitted_ethertypes, *permitted})
         if "filter_multicast" not in own.get("firewall", ()):
             firewall["filter_multicast"] = self._firewall != "openvswitch"
         return convert(values, Config, "Neutron's configuration")
 
-    def text(self, section: str, key: str, default: str = "") -> str:
-        return self._values.get((section, key), "").strip() or default
-
     @property
     def _firewall(self) -> str | None:
-        return _FIREWALLS.get(self.text("securitygroup", "firewall_driver"))
+        return _FIREWALLS.get(self["securitygroup", "firewall_driver"])
 
     @property
     def _tunnels(self) -> bool:
-        return "vxlan" in self._list("agent", "tunnel_types")
+        return any(kind in _TUNNEL_TYPES for kind in self["agent", "tunnel_types"])
 
     @property
-    def _types(self) -> list[int]:
-        try:
-            return [int(word, 16) for word in self._list("securitygroup", "permitted_ethertypes")]
-        except ValueError:
-            raise self._wrong("securitygroup", "permitted_ethertypes", "hexadecimal") from None
+    def _socket_folder(self) -> str | None:
+        scheme, _, path = self["ovs", "ovsdb_connection"].partition(":")
+        return str(Path(path).parent) if scheme == "unix" else None
 
     def _uplinks(self) -> dict[str, Any]:
-        pairs = [entry.split(":") for entry in self._list("ovs", "bridge_mappings")]
-        mappings = {pair[0].strip(): pair[-1].strip() for pair in pairs if len(pair) == 2}
-        if len(mappings) < len(pairs):
-            raise self._wrong("ovs", "bridge_mappings", "NETWORK:BRIDGE, once for each network")
-        local_ip = self.text("ovs", "local_ip")
+        local_ip = self["ovs", "local_ip"]
         if self._tunnels and not local_ip:
             raise ConfigError("[ovs] local_ip: is required, since [agent] tunnel_types is set")
         return {
-            "bridge_mappings": mappings,
+            "bridge_mappings": self["ovs", "bridge_mappings"],
             "local_ip": local_ip if self._tunnels and ":" not in local_ip else None,
-            "vxlan_port": int(self._number("agent", "vxlan_udp_port", 4789)),
-            "l2_population": self._flag("agent", "l2_population", False),
-            "arp_responder": self._flag("agent", "arp_responder", False),
+            "vxlan_port": self["agent", "vxlan_udp_port"],
+            "l2_population": self["agent", "l2_population"],
+            "arp_responder": self["agent", "arp_responder"],
         }
 
-    def _list(self, section: str, key: str) -> list[str]:
-        return [word.strip() for word in self.text(section, key).split(",") if word.strip()]
-
-    def _flag(self, section: str, key: str, default: bool) -> bool:
-        word = self.text(section, key, str(default)).lower()
-        if word not in _TRUE + _FALSE:
-            raise self._wrong(section, key, "true or false")
-        return word in _TRUE
-
-    def _number(self, section: str, key: str, default: float) -> float:
-        try:
-            if 1 <= (number := float(self.text(section, key, str(default)))) < 1e9:
-                return number
-        except ValueError:
-            pass
-        raise self._wrong(section, key, "a number, 1 or more")
-
-    def _wrong(self, section: str, key: str, expected: str) -> ConfigError:
-        return ConfigError(
-            f"[{section}] {key}: expected {expected}, not {self.text(section, key)!r}"
-        )
+    def _mistyped(self) -> list[str]:
+        """A slip in our own section could leave the operator's deny rules out, so it is refused."""
+        names = [name for section, name in (*OPTIONS, *self._claimed) if section == _OWN]
+        lines = []
+        for section, name in self.written:
+            if section == _OWN and name not in names:
+                hints = (f"; did you mean '{near}'?" for near in get_close_matches(name, names, 1))
+                lines.append(f"[{_OWN}] {name}: unknown setting{''.join(hints)}")
+            elif section != _OWN and name in names and get_close_matches(section, [_OWN]):
+                lines.append(f"[{section}] {name}: unknown section; did you mean [{_OWN}]?")
+        return lines

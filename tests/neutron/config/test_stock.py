@@ -3,22 +3,16 @@
 import json
 
 import pytest
+from oslo_concurrency import lockutils
 
 from portwright.agent.config import Config
 from portwright.agent.errors import ConfigError
 from portwright.functions import FilterSettings
 from portwright.model import InvalidState, read_documents
-from portwright.neutron.config.files import read_policy
+from portwright.neutron.config.policy_files import read_policy
 from portwright.neutron.config.redact import without_credentials
-from portwright.neutron.config.stock import KEYS, Stock
 from portwright.neutron.ml2.vif_details import NoSuchEdge, vif_details
-
-SECTIONS = {key: section for section, key in KEYS}
-
-
-def stock(**values):
-    values = {"firewall_driver": "openvswitch"} | values
-    return Stock({(SECTIONS[key], key): value for key, value in values.items()})
+from tests.support.stock_files import setup_of, stock
 
 
 def test_the_stock_settings_become_the_engines():
@@ -53,7 +47,7 @@ def test_multicast_is_filtered_as_the_stock_firewall_did_unless_our_file_says():
     ("key", "value", "name"),
     [
         ("enable_distributed_routing", "true", "DVR"),
-        ("tunnel_types", "vxlan,gre", "gre tunnels"),
+        ("tunnel_types", "stt", "stt tunnels"),
         ("extensions", "qos, log", "extension log"),
         ("firewall_driver", "", "noop"),
         ("enable_security_group", "false", "without security groups"),
@@ -76,11 +70,78 @@ def test_what_we_lack_is_refused_by_name(key, value, name):
         {"tunnel_types": "vxlan"},
         {"vxlan_udp_port": "nan"},
         {"report_up": "soon"},
+        {"report_interval": "0"},
+        {"permitted_ethertypes": "0x4008,ipx"},
+        {"host": "$no_such_setting"},
     ],
 )
 def test_a_senseless_value_is_named(values):
     with pytest.raises(ConfigError, match=next(iter(values))):
         stock(**values).config(Config(), {})
+
+
+def test_a_feature_that_claims_a_setting_lifts_its_refusal():
+    settings = stock(baremetal_smartnic="true", extensions="qos,acme", polling_interval="1")
+    assert (len(settings.unsupported()), len(settings.no_effect())) == (2, 1)
+    settings.claim([("agent", "baremetal_smartnic"), ("agent", "polling_interval")], ["acme"])
+    assert settings.unsupported() == settings.no_effect() == []
+
+
+def test_each_key_that_is_not_read_is_listed_without_its_value():
+    sections = {
+        "AGENT": {"root_helper": "sudo", "l2_populaton": "true"},
+        "database": {"connection": "mysql://neutron:secret@db/neutron"},
+        "oslo_messaging_rabbit": {"heartbeat_rate": 3},
+    }
+    setup = setup_of(
+        "--log-config-append=log.ini", sections=sections, ovsdb_connection="tcp:127.0.0.1:6640"
+    )
+    lines = setup.stock.no_effect()
+    assert [line.partition(":")[0] for line in lines] == [
+        "[DEFAULT] log_config_append",
+        "[agent] root_helper",
+        "[agent] l2_populaton",
+        "[database] connection",
+        "[ovs] ovsdb_connection",
+    ]
+    assert "secret" not in "".join(lines)
+    assert setup.unsupported == []
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "hint"),
+    [("portwright", "policy_file", "'policy_files'"), ("portwrigth", "report_up", "[portwright]")],
+)
+def test_a_slip_in_our_own_section_is_refused(section, key, hint):
+    (line,) = setup_of(sections={section: {key: "x"}}).unsupported
+    assert key in line
+    assert f"did you mean {hint}" in line
+
+
+def test_the_queue_manager_finds_its_lock_path_under_state_path(tmp_path):
+    sections = {
+        "oslo_messaging_rabbit": {"use_queue_manager": True},
+        "oslo_concurrency": {"lock_path": "$state_path/lock"},
+    }
+    assert setup_of(sections=sections, state_path=tmp_path).unsupported == []
+    # This is what the queue manager calls, with no configuration of its own.
+    with lockutils.lock("queues", external=True):
+        assert (tmp_path / "lock/queues").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "remedy"),
+    [
+        ({"use_queue_manager": True}, "lock_path"),
+        ({"rabbit_stream_fanout": True, "rabbit_qos_prefetch_count": 1}, "transient_quorum"),
+        ({"rabbit_stream_fanout": True, "rabbit_transient_quorum_queue": True}, "prefetch"),
+        ({"rabbit_quorum_queue": True, "rabbit_ha_queues": True}, "rabbit_ha_queues"),
+        ({"ssl": True, "ssl_ca_file": "/no/such/ca.pem"}, "/no/such/ca.pem"),
+    ],
+)
+def test_broker_settings_that_would_fail_every_call_are_refused(settings, remedy):
+    (line,) = setup_of(sections={"oslo_messaging_rabbit": settings}).unsupported
+    assert remedy in line
 
 
 def imposed(**rule):
