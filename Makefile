@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-full test-properties test-guest-kernel test-kernel chaos fuzz lint bench picture tools venv
-.PHONY: test-openstack demo-openstack bench-openstack openstack
+.PHONY: test-openstack demo-openstack bench-openstack openstack deb test-deb
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -16,7 +16,7 @@ test: tools lint
 
 test-full: tools lint
 	@scripts/system-packages test bench guests browser
-	@scripts/unpack kernel ovs-dpdk
+	@scripts/unpack kernel ovs-dpdk promtool
 	@PYTHON="$(PYTHON)" scripts/nova-venv
 	$(PYTEST) -m "not openstack" $(ARGS)
 	$(if $(ARGS),,@$(MAKE) --no-print-directory test-openstack)
@@ -50,6 +50,14 @@ test-kernel: tools venv
 	@scripts/system-packages test guests
 	@scripts/unpack kernel
 	$(BIN)/python tests/kernel $(ARGS)
+
+deb:
+	@scripts/build-deb
+
+test-deb: deb openstack
+	@scripts/system-packages deploy
+	@scripts/debian-root
+	$(BIN)/pytest tests/deploy/checks.py $(ARGS)
 
 chaos: tools venv
 	$(BIN)/python -m tests.agent.chaos $(ARGS)
