@@ -16,6 +16,7 @@ from tests.support.generating import (
     random_probes,
     random_state,
 )
+from tests.support.host import Host
 from tests.support.states import ROUTER
 
 
@@ -40,7 +41,7 @@ def compare(host, evaluator, probes, state, tally):
     return found
 
 
-def run(host, states, packets):
+def run(host, states, packets, **firewall):
     tally = Counter()
 
     @settings(SEEDED, max_examples=states)
@@ -48,7 +49,7 @@ def run(host, states, packets):
     def check(random):
         state = random_state(random)
         host.load_state(state)
-        evaluator = Evaluator(state, kernel=host.box.datapath == "system")
+        evaluator = Evaluator(state, kernel=host.box.datapath == "system", **firewall)
         probes, answers = random_probes(random, state, packets), []
         found = compare(host, evaluator, probes, state, tally)
         for (sender, packet), received in zip(probes, found, strict=True):
@@ -70,6 +71,14 @@ def test_the_switch_delivers_what_the_evaluator_does(host):
     run(host, states=25, packets=250)
 
 
+@pytest.mark.parametrize("firewall", [{"invalid_packets": "rules"}], ids=str)
+def test_the_switch_delivers_what_the_evaluator_does_under_other_settings(sandbox, firewall):
+    lines = (f"{key} = {json.dumps(value)}" for key, value in firewall.items())
+    host = Host(sandbox, config="\n".join(["[firewall]", *lines]))
+    run(host, states=6, packets=200, **firewall)
+    compare_explain(host, states=2, **firewall)
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_the_switch_and_the_evaluator_agree_on_100_000_packets(host):
@@ -85,12 +94,22 @@ def question(direction, packet):
     return {"protocol": packet.protocol, **asked}
 
 
-@settings(SEEDED, max_examples=12)
-@given(random=RANDOM)
-def test_explain_and_its_trace_name_the_evaluators_verdict_and_rule(host, random):
-    state = random_state(random)
-    host.load_state(state)
-    evaluator = Evaluator(state)
+def test_explain_and_its_trace_name_the_evaluators_verdict_and_rule(host):
+    compare_explain(host, states=12)
+
+
+def compare_explain(host, states, **firewall):
+    @settings(SEEDED, max_examples=states)
+    @given(RANDOM)
+    def check(random):
+        state = random_state(random)
+        host.load_state(state)
+        ask_about_random_packets(host, Evaluator(state, **firewall), state, random)
+
+    check()
+
+
+def ask_about_random_packets(host, evaluator, state, random):
     owners = {port["mac_address"]: port["id"] for port in state["ports"] if port["id"] in LOCAL}
     for sender, packet in random_probes(random, state, 60):
         receiver = owners.get(packet.dst_mac) or random.choice(LOCAL)

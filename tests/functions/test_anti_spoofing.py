@@ -21,12 +21,14 @@ from tests.support.states import (
 )
 
 VIRTUAL = Endpoint("00:00:5e:00:01:07", "192.0.2.7")
+VIRTUAL6 = VIRTUAL._replace(ip="2001:db8:7::7")
 NOBODY, NOBODY6 = A._replace(ip="0.0.0.0"), A._replace(ip="::")
 SERVERS, ROUTERS = multicast("ff02::1:2"), multicast("ff02::2")
 PAIRS = [
     {"ip_address": "198.51.100.0/25"},
     {"ip_address": "2001:db8:1::/64"},
     {"ip_address": VIRTUAL.ip, "mac_address": VIRTUAL.mac},
+    {"ip_address": VIRTUAL6.ip, "mac_address": VIRTUAL.mac},
 ]
 
 IMPLICIT = {
@@ -34,6 +36,13 @@ IMPLICIT = {
     "ARP reply": frames.arp(A, R, reply=True),
     "ARP probe": frames.arp(NOBODY, A),
     "ARP for a pair": frames.arp(VIRTUAL, R),
+    "ARP that names the pair's MAC": frames.arp(
+        A._replace(ip=VIRTUAL.ip), R, reply=True, inner_mac=VIRTUAL.mac
+    ),
+    "ARP from the pair's MAC": frames.arp(A._replace(mac=VIRTUAL.mac), R, inner_mac=A.mac),
+    "advertisement that names the pair's MAC": frames.neighbour_advertisement(
+        A._replace(ip=VIRTUAL6.ip), R6, inner_mac=VIRTUAL.mac
+    ),
     "RARP": frames.rarp(A),
     "DHCP discover": frames.dhcp_discover(A),
     "DHCP renewal": frames.udp(A, R, 67, 68),
@@ -70,6 +79,16 @@ FORGED = {
     "ARP with another's inner MAC": frames.arp(A, R, inner_mac=B.mac),
     "ARP probe with another's inner MAC": frames.arp(NOBODY, R, inner_mac=B.mac),
     "ARP with another's outer MAC": frames.arp(A._replace(mac=B.mac), R, inner_mac=A.mac),
+    "ARP for a pair with the wrong MAC": frames.arp(A._replace(ip=VIRTUAL.ip), R),
+    "ARP for a pair from another's MAC": frames.arp(
+        B._replace(ip=VIRTUAL.ip), R, inner_mac=VIRTUAL.mac
+    ),
+    "advertisement of a pair with the wrong MAC": frames.neighbour_advertisement(
+        A._replace(ip=VIRTUAL6.ip), R6
+    ),
+    "advertisement of another from a pair": frames.neighbour_advertisement(
+        A._replace(ip=VIRTUAL6.ip), R6, claimed=B6.ip, inner_mac=VIRTUAL.mac
+    ),
     "RARP for another": frames.rarp(B),
     "DHCP for another": frames.dhcp_discover(B),
     "DHCP from another's address": frames.udp(A._replace(ip=B.ip), BROADCAST, 67, 68),

@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 
 from portwright.testing import frames
+from tests.support.host import Host
 from tests.support.states import (
     A6,
     B6,
@@ -12,11 +13,13 @@ from tests.support.states import (
     ROUTER,
     A,
     B,
+    C,
     R,
     allow,
     both_families,
     deny,
     group,
+    network,
     open_group,
     port,
 )
@@ -112,3 +115,15 @@ def test_extension_headers_cannot_push_a_router_advertisement_out_of_sight(host,
     assert not host.passes("a", behind_options(134))
     host.box.settle()  # The kernel's cache takes a cut header for the later fragment that follows.
     assert arrives(host, "a", behind_options(128), size=options + 8)
+
+
+def test_one_ports_unfinished_datagrams_leave_room_for_another_networks(sandbox):
+    """1,500 fragments would fill the userspace datapath's table at its default size."""
+    host, elsewhere = Host(sandbox), {"network_id": "other"}
+    ports = port("a", "open"), port("b", "open", **elsewhere), port("c", "open", **elsewhere)
+    host.load(open_group(), network("other"), *ports)
+    datagram = frames.udp(A, R, 9, payload=LARGE)
+    for start in range(0, 1500, 100):
+        firsts = [frames.fragments(datagram, 1280, n)[0] for n in range(start, start + 100)]
+        assert not host.passes("a", firsts)
+    assert arrives(host, "b", frames.udp(B, C, 9, payload=LARGE))

@@ -49,8 +49,12 @@ class Decision(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, state, kernel=False):
+    """`invalid_packets` and `security_groups` are the `[firewall]` settings."""
+
+    def __init__(self, state, kernel=False, invalid_packets="drop", security_groups=True):
         self.kernel = kernel
+        self.invalid_packets = invalid_packets
+        self.security_groups = security_groups
         self.networks, self.groups, self.address_groups, self.ports = (
             {value["id"]: value for value in state.get(kind, ())}
             for kind in ("networks", "security_groups", "address_groups", "ports")
@@ -88,17 +92,22 @@ class Evaluator:
             return self.by_rules(port, direction, packet).allowed
         if (port_id, OTHER_WAY[direction], packet.answers) in self.connections:
             return self.by_rules(port, OTHER_WAY[direction], packet.answers).allowed
-        if can_open(packet, self.kernel) and self.by_rules(port, direction, packet).allowed:
-            self.connections.add((port_id, direction, packet))
-            return True
-        return False
+        if not self.by_rules(port, direction, packet).allowed:
+            return False
+        if not can_open(packet, self.kernel):
+            return self.invalid_packets == "rules"
+        self.connections.add((port_id, direction, packet))
+        return True
 
     def _before_rules(self, port, direction, packet):
         if not self.is_up(port):
             return False
         if is_trusted(port):
             return True
-        if is_secured(port):
+        if has_port_security(port) and not self.security_groups:
+            if direction == "egress" and is_spoofed_on_the_link(port, packet):
+                return False
+        elif has_port_security(port):
             if direction == "egress" and is_spoofed(port, packet):
                 return False
             macs = [mac for mac, _ in valid_sources(port)]
@@ -106,12 +115,16 @@ class Evaluator:
                 return False
         return True if is_implicit(direction, packet) else None
 
+    def _is_secured(self, port):
+        return self.security_groups and has_port_security(port)
+
     def _is_stateful(self, port):
         own = (self.groups[id_] for id_ in port["security_groups"])
-        return is_secured(port) and all(group.get("stateful", True) for group in own)
+        return self._is_secured(port) and all(group.get("stateful", True) for group in own)
 
     def by_rules(self, port, direction, packet):
-        groups = [group for group in self.groups.values() if holds(group, port)]
+        own = port["security_groups"] if self._is_secured(port) else ()
+        groups = [g for g in self.groups.values() if g["id"] in own or is_imposed(g, port)]
         for tier in TIERS:
             hits = {"deny": [], "allow": []}
             for group in groups:
@@ -121,7 +134,7 @@ class Evaluator:
                             hits[rule.get("action", "allow")].append((group["id"], index))
             if hits["deny"] or hits["allow"]:
                 return Decision(not hits["deny"], tier, tuple(hits["deny"] or hits["allow"]))
-        return Decision(not is_secured(port))
+        return Decision(not self._is_secured(port))
 
     def _matches(self, rule, direction, packet):
         if rule["direction"].lower() != direction or not matches_headers(rule, packet):
@@ -163,11 +176,10 @@ def matches_headers(rule, packet):
     return low <= packet.ports[1] <= high
 
 
-def holds(group, port):
+def is_imposed(group, port):
     scope = group.get("apply_to") or {}
     return (
-        (is_secured(port) and group["id"] in port["security_groups"])
-        or scope == "all"
+        scope == "all"
         or port["network_id"] in scope.get("networks", ())
         or port.get("project_id") in scope.get("projects", ())
     )
@@ -177,7 +189,7 @@ def is_trusted(port):
     return port.get("device_owner", "").startswith("network:")
 
 
-def is_secured(port):
+def has_port_security(port):
     return port.get("port_security_enabled", True) and not is_trusted(port)
 
 
@@ -209,6 +221,12 @@ def is_spoofed(port, packet):
     if packet.src == "::":
         return not (icmpv6_type(packet) in (131, 135, 143) and packet.src_mac in dict(sources))
     return True
+
+
+def is_spoofed_on_the_link(port, packet):
+    sources = valid_sources(port)
+    claims_another = not any(inside(packet.src, prefix) for _, prefix in sources)
+    return packet.src_mac not in dict(sources) or (icmpv6_type(packet) == 136 and claims_another)
 
 
 def is_implicit(direction, packet):

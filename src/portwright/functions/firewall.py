@@ -42,7 +42,9 @@ from portwright.pipeline import (
 from portwright.policy import SCTP, TCP, implicit
 
 from .headers import (
+    INVALID,
     LATER_FRAGMENT,
+    NOT_FRAGMENT,
     NOT_LATER_FRAGMENT,
     PRIORITY_TAGGED,
     TRACKED,
@@ -56,7 +58,7 @@ from .rules import ALLOW, UNDECIDED, EgressRules, IngressRules
 from .settings import FilterSettings
 
 _MARKS = {EGRESS: 0x1, INGRESS: 0x2}
-_SYN, _SYN_ACK = 0x02, 0x12
+_FIN, _SYN, _RST, _ACK = 0x01, 0x02, 0x04, 0x10
 _ENDS = {
     4: (fields.IPV4_SRC, fields.IPV4_DST),
     6: (fields.IPV6_SRC, fields.IPV6_DST),
@@ -65,6 +67,8 @@ _CONNECTION_TARGETS = {4: fields.CT_NW_DST, 6: fields.CT_IPV6_DST}
 
 
 class _Firewall(Function):
+    """One direction's filter. It decides whose rules judge a packet, and acts on their verdict."""
+
     slot = Slot.FILTER
     needs = (EgressRules.name, IngressRules.name)
     settings_type = FilterSettings
@@ -81,6 +85,7 @@ class _Firewall(Function):
     secured = Register()
     stateful = Register()
     portless = Register()
+    alone = Register()  # The packet belongs to no connection, and must not open one.
     # The rules admitted this packet as the start of something: a connection, or itself alone.
     admitted = Register(public=True)
 
@@ -98,6 +103,7 @@ class _Firewall(Function):
     def flows(self) -> Iterator[Flow]:
         yield from self._classify_flows()
         yield from self._state_flows()
+        yield from self._invalid_flows()
         yield from self._portless_flows()
         yield from self._verdict_flows()
 
@@ -140,13 +146,27 @@ class _Firewall(Function):
             yield flow([forward, related, _marked(self.direction), *blank], DONE, priority=250)
         for family in FAMILIES.values():
             yield flow([forward, family, LATER_FRAGMENT], *by_connection, priority=200)
-            if self.settings.strict_tcp:
-                new = [ct_state(fields.CT_TRK | fields.CT_NEW), family, fields.IP_PROTO.eq(TCP)]
-                opening = fields.TCP_FLAGS.eq(_SYN, _SYN_ACK)
-                judged = Call(self.own.judge), Goto(self.verdicts)
-                yield flow([*new, TRACKED, opening], *judged, priority=501)
-                yield flow([*new, NOT_LATER_FRAGMENT], DROP, priority=500)
         yield flow([TRACKED], Call(self.own.judge), Goto(self.verdicts))
+
+    def _invalid_flows(self) -> Iterator[Flow]:
+        """Packets that fit no connection. Those that no flow here matches are dropped."""
+        flow, by_rules = self.state.flow, self.settings.invalid_packets == "rules"
+        judged = Call(self.own.judge), Goto(self.verdicts)
+        alone = Set(self.alone, 1), *judged
+        if by_rules:
+            yield flow([INVALID], *alone)
+        for family in FAMILIES.values():
+            tcp = family, fields.IP_PROTO.eq(TCP)
+            # A rebooted client may reuse the ports of a connection that conntrack still holds.
+            # The server must see its SYN, because the server's answer makes it reset the old one.
+            bare_syn = fields.TCP_FLAGS.eq(_SYN, _FIN | _SYN | _RST | _ACK)
+            yield flow([INVALID, *tcp, NOT_FRAGMENT, bare_syn], *alone)
+            if self.settings.strict_tcp:
+                new = ct_state(fields.CT_TRK | fields.CT_NEW), *tcp
+                opening = fields.TCP_FLAGS.eq(_SYN, _SYN | _ACK)
+                yield flow([*new, TRACKED, opening], *judged, priority=501)
+                mid_stream = alone if by_rules else (DROP,)
+                yield flow([*new, NOT_LATER_FRAGMENT], *mid_stream, priority=500)
 
     def _portless_flows(self) -> Iterator[Flow]:
         """Before OVS 3.2, the userspace conntrack knows SCTP only by its addresses. A packet then
@@ -177,6 +197,7 @@ class _Firewall(Function):
         flow, allowed = self.verdicts.flow, self.own.verdict.eq(ALLOW)
         mark, admit = _MARKS[self.direction], Set(self.admitted, 1)
         opening = ct_state(fields.CT_TRK, fields.CT_REL | fields.CT_RPL), fields.CT_MARK.eq(0, mark)
+        yield flow([allowed, self.alone.eq(1)], admit, DONE, priority=250)
         for family in FAMILIES.values():
             yield flow([allowed, family, *opening], admit, Commit(mark), DONE, priority=200)
             portless = self.portless.eq(1), fields.CT_MARK.eq(0, mark)

@@ -11,6 +11,7 @@ ARP: Term = fields.ETH_TYPE.eq(implicit.ARP)
 PRIORITY_TAGGED: Term = fields.VLAN_VID.eq(fields.VLAN_PRESENT)
 LATER_FRAGMENT: Term = fields.IP_FRAG.eq(3, 3)
 NOT_LATER_FRAGMENT: Term = fields.IP_FRAG.eq(0, 2)
+NOT_FRAGMENT: Term = fields.IP_FRAG.eq(0, 1)
 _FIRST_FRAGMENT: Term = fields.IP_FRAG.eq(1, 3)
 _NO_NEXT_HEADER = 59
 
@@ -47,4 +48,7 @@ def ct_state(set_bits: int, clear_bits: int = 0) -> Term:
 
 
 TRACKED = ct_state(fields.CT_TRK, fields.CT_INV)
+# The userspace conntrack hands an expired fragment to whichever port it serves next, as invalid
+# but not tracked. Asking for both bits keeps such a fragment from reaching a stranger.
+INVALID = ct_state(fields.CT_TRK | fields.CT_INV)
 UNTRACKED = ct_state(0, fields.CT_TRK)

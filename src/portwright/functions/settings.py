@@ -1,7 +1,7 @@
 """The settings that the built-in filters share."""
 
 from portwright.pipeline import Settings
-from portwright.policy import implicit
+from portwright.policy import InvalidPackets, implicit
 
 
 class FilterSettings(Settings, frozen=True):
@@ -10,6 +10,7 @@ class FilterSettings(Settings, frozen=True):
     permitted_ethertypes: tuple[int, ...] = ()
     filter_multicast: bool = True
     strict_tcp: bool = False
+    invalid_packets: InvalidPackets = "drop"
 
     def __post_init__(self) -> None:
         for ethertype in self.permitted_ethertypes:

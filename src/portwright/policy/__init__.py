@@ -22,7 +22,7 @@ from .packets import Packet, parse_frame
 from .ports import Filtering, PolicyError, PortPolicy, Ranked, Source
 from .prefixes import Prefix, format_mac, parse_mac, parse_prefix
 from .provider import DEFAULT_SERVICES, ProviderChoice, ProviderChooser, ProviderRule, Service
-from .verdicts import Verdict, decide, describe_rule
+from .verdicts import InvalidPackets, Verdict, decide, describe_rule
 
 __all__ = [
     "DEFAULT_SERVICES",
@@ -38,6 +38,7 @@ __all__ = [
     "Directory",
     "Filtering",
     "GroupOutline",
+    "InvalidPackets",
     "Member",
     "Packet",
     "PolicyError",

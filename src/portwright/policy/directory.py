@@ -25,7 +25,10 @@ Address = tuple[Prefix, int | None]
 class Directory:
     """Answers who is in a remote and what a port's policy is, at a cost that follows changes."""
 
-    def __init__(self, objects: Iterable[StateObject] = ()) -> None:
+    def __init__(
+        self, objects: Iterable[StateObject] = (), *, security_groups: bool = True
+    ) -> None:
+        self.security_groups = security_groups  # Whether the groups that ports list are enforced.
         self.state = State()
         self.mandatory: dict[str, SecurityGroup] = {}
         self._members: dict[Remote, Counter[Address]] = {}
@@ -62,7 +65,8 @@ class Directory:
         return list(self._members.get(remote, ())) if self.state.get(remote) else []
 
     def policy(self, port: Port) -> PortPolicy:
-        return policy_of(port, self.state, self.mandatory.values())
+        mandatory = self.mandatory.values()
+        return policy_of(port, self.state, mandatory, security_groups=self.security_groups)
 
     def outline(self, group: str) -> GroupOutline:
         return self._examined(group)[0]

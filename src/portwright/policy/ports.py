@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from portwright.model import TIERS, Port, SecurityGroup, State
 
-from .prefixes import Prefix, link_local, parse_mac, parse_prefix
+from .prefixes import Prefix, is_multicast, link_local, parse_mac, parse_prefix
 
 
 class Filtering(Enum):
@@ -31,10 +31,14 @@ class Ranked(NamedTuple):
 
 
 class PortPolicy(Struct, frozen=True):
+    """All that decides what one port may send and receive, but for the rules of its groups."""
+
     filtering: Filtering
     groups: tuple[Ranked, ...]
     mac: int
     sources: tuple[Source, ...]
+    # Port security is on, but the host enforces no security groups.
+    link_layer_only: bool = False
 
     @property
     def secured(self) -> bool:
@@ -42,20 +46,29 @@ class PortPolicy(Struct, frozen=True):
         return self.filtering in (Filtering.STATEFUL, Filtering.STATELESS)
 
     @property
+    def checks_link_layer(self) -> bool:
+        """Whether the port's source MAC, its ARP and its neighbour advertisements are checked."""
+        return self.secured or self.link_layer_only
+
+    @property
     def macs(self) -> list[int]:
-        """The port's own MAC, then those of its address pairs."""
-        return list(dict.fromkeys((self.mac, *(source.mac for source in self.sources))))
+        """The port's own MAC, then those of its address pairs that a frame can come from."""
+        paired = (source.mac for source in self.sources if not is_multicast(source.mac))
+        return list(dict.fromkeys((self.mac, *paired)))
 
 
 class PolicyError(Exception):
     """A port's policy cannot be known, so the port must stay closed."""
 
 
-def policy_of(port: Port, state: State, mandatory: Iterable[SecurityGroup]) -> PortPolicy:
-    """`mandatory` are the groups that have an `apply_to`."""
+def policy_of(
+    port: Port, state: State, mandatory: Iterable[SecurityGroup], *, security_groups: bool = True
+) -> PortPolicy:
+    """`mandatory` are the groups that have an `apply_to`. They hold without `security_groups`."""
     if port.fault is not None:
         raise PolicyError(port.fault)
-    secured = port.port_security_enabled and not port.trusted
+    port_security = port.port_security_enabled and not port.trusted
+    secured = port_security and security_groups
     own = [_listed(state, id_) for id_ in port.security_groups] if secured else []
     imposed = [] if port.trusted else [group for group in mandatory if applies(group, port)]
     for group in (*own, *imposed):
@@ -71,8 +84,10 @@ def policy_of(port: Port, state: State, mandatory: Iterable[SecurityGroup]) -> P
     groups = sorted({Ranked(TIERS.index(group.tier), group.id) for group in (*own, *imposed)})
     mac = parse_mac(port.mac_address)
     named = list(_named_sources(port))
-    derived = [Source(own, link_local(own)) for own in (mac, *(s.mac for s in named))]
-    return PortPolicy(filtering, tuple(groups), mac, tuple(dict.fromkeys(named + derived)))
+    macs = mac, *(source.mac for source in named if not is_multicast(source.mac))
+    derived = [Source(own, link_local(own)) for own in macs]
+    sources = tuple(dict.fromkeys(named + derived))
+    return PortPolicy(filtering, tuple(groups), mac, sources, port_security and not secured)
 
 
 def applies(group: SecurityGroup, port: Port) -> bool:

@@ -64,6 +64,10 @@ def format_mac(mac: int) -> str:
     return mac.to_bytes(6).hex(":")
 
 
+def is_multicast(mac: int) -> bool:
+    return bool(mac >> 40 & 1)
+
+
 def link_local(mac: int) -> Prefix:
     """The EUI-64 link-local address that a guest derives from `mac`."""
     flipped = mac ^ 1 << 41

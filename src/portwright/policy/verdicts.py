@@ -13,9 +13,10 @@ from .directory import Directory
 from .groups import rule_name
 from .packets import Packet
 from .ports import Filtering, PortPolicy
-from .prefixes import format_mac
+from .prefixes import format_mac, is_multicast
 
 Basis = Literal["closed", "unfiltered", "anti-spoofing", "implicit", "multicast", "rule", "default"]
+InvalidPackets = Literal["drop", "rules"]
 
 # The ICMP messages that conntrack accepts as the start of a connection.
 _OPENING_TYPES = {4: (8, 13, 15, 17), 6: (128, 139)}
@@ -34,14 +35,22 @@ class Verdict(Struct, frozen=True):
 
 
 def decide(
-    policy: PortPolicy, packet: Packet, directory: Directory, *, filter_multicast: bool = True
+    policy: PortPolicy,
+    packet: Packet,
+    directory: Directory,
+    *,
+    filter_multicast: bool = True,
+    invalid_packets: InvalidPackets = "drop",
 ) -> Verdict:
+    """The verdict on a packet of no known connection. The keywords are `[firewall]` settings."""
+    if packet.direction == "egress" and (cause := _spoofing(policy, packet)):
+        return Verdict("deny", "anti-spoofing", f"anti-spoofing drops it: {cause}")
+    if policy.filtering is Filtering.NONE and policy.link_layer_only:
+        return Verdict("allow", "unfiltered", "this host enforces no security groups")
     if policy.filtering is Filtering.NONE:
         return Verdict("allow", "unfiltered", "the port is trusted or has port security off")
-    if policy.secured and packet.direction == "egress" and (cause := _spoofing(policy, packet)):
-        return Verdict("deny", "anti-spoofing", f"anti-spoofing drops it: {cause}")
     mac = packet.local_mac
-    flooded = packet.direction == "ingress" and bool((mac or 0) >> 40 & 1)
+    flooded = packet.direction == "ingress" and is_multicast(mac or 0)
     if policy.secured and not flooded and mac not in (None, *policy.macs):
         return Verdict("deny", "anti-spoofing", "the frame is for none of the port's MAC addresses")
     if what := _implicit(packet):
@@ -52,14 +61,16 @@ def decide(
             for group in groups:
                 if (index := _first_match(group, action, packet, directory)) is not None:
                     tracked = policy.filtering is Filtering.STATEFUL and not flooded
-                    return _by_rule(TIERS[tier], group, index, _note(packet) if tracked else None)
+                    note = _note(packet) if tracked and invalid_packets == "drop" else None
+                    return _by_rule(TIERS[tier], group, index, note)
     if policy.secured and flooded and not filter_multicast:
         return Verdict("allow", "multicast", "on this host, multicast needs no ingress rule")
     if policy.secured:
         names = ", ".join(entry.group for entry in policy.groups)
         why = f"no {packet.direction} rule of {names} matches" if names else "it has no groups"
         return Verdict("deny", "default", f"dropped by default: {why}")
-    return Verdict("allow", "default", "port security is off, and no operator's rule denies it")
+    off = "security groups are off" if policy.link_layer_only else "port security is off"
+    return Verdict("allow", "default", f"{off}, and no operator's rule denies it")
 
 
 def describe_rule(rule: Rule) -> str:
@@ -152,16 +163,23 @@ def _icmpv6_type(packet: Packet) -> int | None:
 
 
 def _spoofing(policy: PortPolicy, packet: Packet) -> str | None:
-    if _is_dhcp(packet, implicit.DHCP_SERVER):
+    """Why the port may not send the packet. An advertisement is taken to be for its own source."""
+    if not policy.checks_link_layer:
+        return None
+    if policy.secured and _is_dhcp(packet, implicit.DHCP_SERVER):
         return "a VM may not act as a DHCP server"
-    if _icmpv6_type(packet) == implicit.ROUTER_ADVERTISEMENT:
+    if policy.secured and _icmpv6_type(packet) == implicit.ROUTER_ADVERTISEMENT:
         return "a VM may not send router advertisements"
-    if _icmpv6_type(packet) == implicit.NEIGHBOUR_ADVERTISEMENT and packet.icmp_code:
+    advertises = _icmpv6_type(packet) == implicit.NEIGHBOUR_ADVERTISEMENT
+    if advertises and packet.icmp_code:
         return "the target of a neighbour advertisement with a code cannot be checked"
     mac, local = packet.local_mac, packet.local
     if mac is not None and mac not in policy.macs:
         return f"{format_mac(mac)} is not one of the port's MAC addresses"
-    own = [s.prefix for s in policy.sources if mac in (None, s.mac)]
+    if policy.link_layer_only and not advertises:
+        return None
+    senders = policy.macs if mac is None else [mac]
+    own = [s.prefix for s in policy.sources if s.mac in senders or policy.link_layer_only]
     if any(p.covers(local) if local else p.version == packet.version for p in own):
         return None
     if local is None or local.address == 0:

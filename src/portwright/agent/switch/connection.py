@@ -26,6 +26,9 @@ _SLOWEST_RETRY = 0.5
 _LOCK_ATTEMPTS = 5
 # The userspace datapath drops smaller fragments; this is the least that it can be set to.
 _SMALLEST_FRAGMENT = "400"
+# All ports share one table of fragments that wait for the rest of their datagram. It holds 1,000
+# by default, and this is the most that it can be set to.
+_MOST_FRAGMENTS = "5000"
 
 
 class BridgeTaken(AgentError):
@@ -138,7 +141,7 @@ class Switch:
                 path = config.ovs_rundir / f"{config.bridge}.mgmt"
                 connection = await Connection.open(path, on_packet)
                 await connection.configure()
-                await self._allow_small_fragments()
+                await self._raise_fragment_limits()
                 self._complaint = ""
                 return connection
             except BaseException as error:
@@ -164,11 +167,12 @@ class Switch:
         if database is not None:
             database.close()
 
-    async def _allow_small_fragments(self) -> None:
+    async def _raise_fragment_limits(self) -> None:
         if self.datapath == "system":
             return
         try:
             for family in ("v4", "v6"):
                 await self.dpctl("ipf-set-min-frag", family, _SMALLEST_FRAGMENT)
+            await self.dpctl("ipf-set-max-nfrags", _MOST_FRAGMENTS)
         except OvsdbError as error:
             log.warning("stateful ports will lose fragments under 1,200 bytes: %s", error)
