@@ -45,9 +45,9 @@ def test_neutrons_other_fields_have_no_effect():
     extras = {
         "binding:host_id": "",
         "binding:profile": None,
-        "device_id": "vm",
+        "device_profile": "vm",
         "dns_assignment": [{"hostname": "a"}],
-        "fixed_ips": [{"ip_address": "10.0.0.1", "subnet_id": "s"}],
+        "fixed_ips": [{"ip_address": "10.0.0.1"}],
         "tenant_id": "t",
         "trusted": True,
     }
@@ -164,8 +164,8 @@ def test_qos_rules_are_read_by_type():
 @pytest.mark.parametrize(
     ("rules", "cause"),
     [
-        ("{type: minimum_bandwidth, min_kbps: 1}", "does not implement minimum_bandwidth"),
-        ("{type: minimum_packet_rate, min_kpps: 1}", "does not implement minimum_packet_rate"),
+        ("{type: minimum_bandwidth, min_kbps: 1}", "'minimum_bandwidth' is not one of"),
+        ("{type: minimum_packet_rate, min_kpps: 1}", "'minimum_packet_rate' is not one of"),
         ("{dscp_mark: 26}", "not one of dscp_marking"),
         ("{type: dscp_marking, dscp_mark: 27}", "not one of 0, 8"),
         ("{type: packet_rate_limit}", "is required"),

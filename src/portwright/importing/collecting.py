@@ -16,6 +16,7 @@ from portwright.model import (
     Rule,
     SecurityGroup,
     StateObject,
+    Subnet,
     salvage,
     salvage_rule,
 )
@@ -34,6 +35,7 @@ _RENAMED = {
     "binding_host_id": "binding:host_id",
     "binding_vnic_type": "binding:vnic_type",
     "is_admin_state_up": "admin_state_up",
+    "is_dhcp_enabled": "enable_dhcp",
     "is_port_security_enabled": "port_security_enabled",
     "provider_network_type": "provider:network_type",
     "provider_physical_network": "provider:physical_network",
@@ -45,13 +47,22 @@ _MATCH = ("protocol", "port_range_min", "port_range_max", "remote_ip_prefix", "r
 _KEPT = {
     cls.section: {field.encode_name for field in msgspec.structs.fields(cls)} - {"fault"}
     | {"tenant_id"}
-    for cls in (Network, AddressGroup, SecurityGroup, QosPolicy, Port)
+    for cls in (Network, Subnet, AddressGroup, SecurityGroup, QosPolicy, Port)
 }
 # A binding is between a port and the host that it was on.
 _KEPT["ports"] -= {"binding:vif_type", "binding:vif_details", "binding:profile"}
 _RULES = "security_group_rules"
 _SEGMENT = ("provider:network_type", "provider:physical_network", "provider:segmentation_id")
-_LISTS = (_RULES, "fixed_ips", "allowed_address_pairs", "security_groups", "addresses", "rules")
+_LISTS = (
+    _RULES,
+    "fixed_ips",
+    "allowed_address_pairs",
+    "security_groups",
+    "addresses",
+    "rules",
+    "dns_nameservers",
+    "host_routes",
+)
 _PLAIN_QOS = ("dscp_marking", "bandwidth_limit", "packet_rate_limit")
 
 
@@ -166,6 +177,7 @@ def _renamed(fields: dict[str, Any]) -> dict[str, Any]:
 def _kind_of(entry: Entry, fields: dict[str, Any]) -> str:
     for kind, keys in (
         ("ports", {"mac_address", "network_id"}),
+        ("subnets", {"cidr", "network_id"}),
         (_RULES, {"direction"}),
         ("address_groups", {"addresses"}),
         ("networks", {"subnets"}),
@@ -181,5 +193,5 @@ def _kind_of(entry: Entry, fields: dict[str, Any]) -> str:
     elif "NeutronError" in fields or "error" in fields:
         cause = "this is an error from the server, and not an object"
     else:
-        cause = "this is not a whole security group, rule, address group, port, network or policy"
+        cause = "this is not a whole security group, rule, port, network or other known object"
     raise entry.refuse(cause)

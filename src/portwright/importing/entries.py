@@ -18,6 +18,7 @@ _WRAPPERS = {
     name: kind
     for kind, singular in (
         ("networks", "network"),
+        ("subnets", "subnet"),
         ("address_groups", "address_group"),
         ("security_groups", "security_group"),
         ("security_group_rules", "security_group_rule"),

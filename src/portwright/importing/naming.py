@@ -20,8 +20,13 @@ def with_names_as_ids(state: State) -> Iterator[StateObject]:
                 changes["name"] = ""
             if kind in ("networks", "ports"):
                 changes["qos_policy_id"] = qos.get(value.qos_policy_id)
-            if kind == "ports":
+            if kind in ("subnets", "ports"):
                 changes["network_id"] = networks[value.network_id]
+            if kind == "ports":
+                changes["fixed_ips"] = tuple(
+                    replace(fixed, subnet_id=ids["subnets"].get(fixed.subnet_id, fixed.subnet_id))
+                    for fixed in value.fixed_ips
+                )
                 changes["security_groups"] = tuple(groups[id_] for id_ in value.security_groups)
             if kind == "security_groups":
                 changes["rules"] = tuple(

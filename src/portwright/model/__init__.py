@@ -1,7 +1,8 @@
 """Networks, ports, groups and rules as typed values; reading and validating them."""
 
 from . import limits
-from .consistency import check_change
+from .consistency import check_change, port_warnings
+from .dhcp_options import NEXT_SERVER, EncodedOption, encode_domains, encode_option, encode_routes
 from .errors import InvalidState, Problem, printable
 from .kinds import NOUNS, TYPES, key_of, register_kind
 from .objects import (
@@ -9,27 +10,26 @@ from .objects import (
     TIERS,
     AddressGroup,
     AddressPair,
-    BandwidthLimitRule,
+    DhcpOption,
     Direction,
-    DscpMarkingRule,
     Ethertype,
     FixedIp,
+    HostRoute,
     Key,
     Kind,
     Network,
     Object,
-    PacketRateLimitRule,
     Port,
-    QosPolicy,
-    QosRule,
     Rule,
     RuleAction,
     Scope,
     SecurityGroup,
     StateObject,
+    Subnet,
     Tier,
 )
 from .protocols import PROTOCOLS, parse_protocol, protocol_name
+from .qos import BandwidthLimitRule, DscpMarkingRule, PacketRateLimitRule, QosPolicy, QosRule
 from .state import Change, State
 from .statefile.annotated import Id, IpAddress, IpPrefix, IpProtocol, MacAddress
 from .statefile.lenient import decode_object, salvage, salvage_document, salvage_rule
@@ -38,6 +38,7 @@ from .statefile.schema import json_schema
 
 __all__ = [
     "DIRECTIONS",
+    "NEXT_SERVER",
     "NOUNS",
     "PROTOCOLS",
     "TIERS",
@@ -46,11 +47,14 @@ __all__ = [
     "AddressPair",
     "BandwidthLimitRule",
     "Change",
+    "DhcpOption",
     "Direction",
     "Document",
     "DscpMarkingRule",
+    "EncodedOption",
     "Ethertype",
     "FixedIp",
+    "HostRoute",
     "Id",
     "InvalidState",
     "IpAddress",
@@ -72,14 +76,19 @@ __all__ = [
     "SecurityGroup",
     "State",
     "StateObject",
+    "Subnet",
     "Tier",
     "check_change",
     "decode_object",
     "encode_document",
+    "encode_domains",
+    "encode_option",
+    "encode_routes",
     "json_schema",
     "key_of",
     "limits",
     "parse_protocol",
+    "port_warnings",
     "printable",
     "protocol_name",
     "read_documents",

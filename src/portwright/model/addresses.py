@@ -47,6 +47,11 @@ def host_address(raw: object) -> str:
     return _unpack(packed)
 
 
+def next_hop(raw: object) -> str:
+    """A host's address, or all zeros for "on this link"."""
+    return given if (given := text(raw).strip()) in ("0.0.0.0", "::") else host_address(raw)
+
+
 def prefix(raw: object) -> str:
     """A bare address is one host, and host bits are masked."""
     address, slash, length = text(raw).strip().partition("/")

@@ -6,12 +6,14 @@ stands elsewhere in the state does not block it.
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from ipaddress import ip_network
+from itertools import chain, islice, pairwise
 
+from .dhcp_options import encode_option
 from .errors import Problem, quote
 from .kinds import NOUNS, key_of
 from .limits import MAX_OBJECTS, MAX_PROBLEMS, MAX_RULES
-from .objects import Claim, Key, Network, Port, SecurityGroup, StateObject, claim
+from .objects import Claim, Key, Network, Port, SecurityGroup, StateObject, Subnet, claim
 from .state import Change, State
 
 
@@ -19,9 +21,25 @@ def check_change(state: State, change: Change) -> list[Problem]:
     """The first reasons to refuse `change`, if there are any. The state stays as it is."""
     after = _After(state, change)
     problems = chain(
-        _totals(after), _removals(after), _references(after), _claims(after), _statefulness(after)
+        _totals(after),
+        _removals(after),
+        _references(after),
+        _claims(after),
+        _statefulness(after),
+        _overlaps(after),
+        _addressing(after),
     )
     return list(islice(problems, MAX_PROBLEMS))
+
+
+def port_warnings(state: State, port: Port) -> Iterator[Problem]:
+    """What is allowed, but is probably a mistake or has no effect."""
+    key = key_of(port)
+    for index, fixed in enumerate(port.fixed_ips):
+        users = state.users_of(("ip", port.network_id, fixed.ip_address))
+        if other := next((user for user in users if user != key), None):
+            cause = f"{_named(other)} also has {fixed.ip_address} on the same network"
+            yield Problem(cause, *key, f"fixed_ips[{index}]")
 
 
 class _After:
@@ -31,6 +49,19 @@ class _After:
         self.before = state
         self.put = {key_of(value): value for value in change.put}
         self.removed = dict.fromkeys(key for key in change.remove if key not in self.put)
+        self._subnets: dict[str, list[Subnet]] = {}
+        for value in self.put.values():
+            if isinstance(value, Subnet):
+                self.subnets_of(value.network_id).append(value)
+
+    def subnets_of(self, network_id: str) -> list[Subnet]:
+        if network_id not in self._subnets:
+            self._subnets[network_id] = [
+                subnet
+                for subnet in self.before.subnets_of(network_id)
+                if key_of(subnet) not in self.put and key_of(subnet) not in self.removed
+            ]
+        return self._subnets[network_id]
 
     def get(self, key: Key) -> StateObject | None:
         return None if key in self.removed else self.put.get(key) or self.before.get(key)
@@ -112,3 +143,54 @@ def _mix(after: _After, port: Port) -> str | None:
     if len(ids) < 2:
         return None
     return f"the stateful group {quote(ids[True])} with the stateless group {quote(ids[False])}"
+
+
+def _overlaps(after: _After) -> Iterator[Problem]:
+    networks = (value.network_id for value in after.put.values() if isinstance(value, Subnet))
+    for network in dict.fromkeys(networks):
+        prefixes = [(ip_network(subnet.cidr), subnet) for subnet in after.subnets_of(network)]
+        # Prefixes nest, so in this order one that holds any other also holds the next.
+        prefixes.sort(key=lambda pair: (pair[0].version, pair[0]))
+        for (outer, old), (inner, new) in pairwise(prefixes):
+            if inner.network_address in outer:
+                old, new = (old, new) if key_of(new) in after.put else (new, old)
+                cause = (
+                    f"{new.cidr} overlaps {old.cidr} of {_named(key_of(old))} on the same network"
+                )
+                if key_of(new) in after.put:
+                    yield Problem(cause, *key_of(new), "cidr")
+
+
+def _addressing(after: _After) -> Iterator[Problem]:
+    """Checks ports against subnets, and blames whichever of the two the change has."""
+    for key, value in after.put.items():
+        if isinstance(value, Port):
+            yield from _port_addressing(after, value)
+        elif isinstance(value, Subnet):
+            named = after.untouched_users(("in subnet", value.id, None))
+            served = after.untouched_users(("dhcp options", value.network_id, None))
+            ports = (after.before.ports[id_] for _, id_ in chain(named, served))
+            if problem := next((p for port in ports for p in _port_addressing(after, port)), None):
+                yield Problem(f"does not suit {problem}", *key)
+
+
+def _port_addressing(after: _After, port: Port) -> Iterator[Problem]:
+    for index, fixed in enumerate(port.fixed_ips):
+        if fixed.subnet_id and isinstance(
+            subnet := after.get(("subnets", fixed.subnet_id)), Subnet
+        ):
+            name, place = _named(key_of(subnet)), f"fixed_ips[{index}]"
+            if subnet.network_id != port.network_id:
+                cause = f"{name} is on another network, {quote(subnet.network_id)}"
+                yield Problem(cause, *key_of(port), f"{place}.subnet_id")
+            elif not subnet.holds(fixed.ip_address):
+                cause = f"{fixed.ip_address} is outside {name}, which is {subnet.cidr}"
+                yield Problem(cause, *key_of(port), f"{place}.ip_address")
+    # Options have no effect without DHCP, and files from before subnets may have any.
+    if port.extra_dhcp_opts and any(s.enable_dhcp for s in after.subnets_of(port.network_id)):
+        for index, option in enumerate(port.extra_dhcp_opts):
+            try:
+                encode_option(option)
+            except ValueError as error:
+                field, _, cause = str(error).partition(": ")
+                yield Problem(cause, *key_of(port), f"extra_dhcp_opts[{index}].{field}")

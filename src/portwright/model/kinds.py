@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import TypeVar
 
-from .objects import AddressGroup, Key, Kind, Network, Port, QosPolicy, SecurityGroup, StateObject
+from .objects import AddressGroup, Key, Kind, Network, Port, SecurityGroup, StateObject, Subnet
+from .qos import QosPolicy
 
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 
 CORE: dict[Kind, type[StateObject]] = {
-    cls.section: cls for cls in (Network, AddressGroup, SecurityGroup, Port)
+    cls.section: cls for cls in (Network, Subnet, AddressGroup, SecurityGroup, Port)
 }
 _registered = CORE | {QosPolicy.section: QosPolicy}
 

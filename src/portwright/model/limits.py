@@ -17,6 +17,8 @@ MAX_RULES_PER_QOS_POLICY = 16
 MAX_GROUPS_PER_PORT = 1_000
 MAX_FIXED_IPS_PER_PORT = 1_000
 MAX_PAIRS_PER_PORT = 1_000
+MAX_DHCP_OPTIONS_PER_PORT = 100
+MAX_SUBNET_ENTRIES = 100  # in `dns_nameservers`, and in `host_routes`
 MAX_BINDING_VALUES = 1_000  # in `binding:profile`, and in `binding:vif_details`
 
 MAX_ID_LENGTH = 255

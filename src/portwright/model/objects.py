@@ -8,7 +8,8 @@ A `fault` is the reason why an object could not be understood. Only sources that
 their input set it, and whatever carries one fails closed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from ipaddress import ip_address, ip_network
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from msgspec import Struct, field
@@ -23,6 +24,7 @@ Ethertype: TypeAlias = Literal["IPv4", "IPv6"]
 RuleAction: TypeAlias = Literal["allow", "deny"]
 Tier: TypeAlias = Literal["hardening", "connection", "block", "allow", "default"]
 NetworkType: TypeAlias = Literal["local", "flat", "vlan", "vxlan"]
+Ipv6Mode: TypeAlias = Literal["slaac", "dhcpv6-stateful", "dhcpv6-stateless"]
 
 DIRECTIONS: tuple[Direction, ...] = ("ingress", "egress")
 TIERS: tuple[Tier, ...] = ("hardening", "connection", "block", "allow", "default")
@@ -84,6 +86,7 @@ class Network(_Stored, frozen=True):
     admin_state_up: bool = True
     qos_policy_id: str | None = None
     fault: str | None = None
+    dns_domain: str = ""
 
     def references(self) -> Mapping[Key, str]:
         return _qos_reference(self.qos_policy_id)
@@ -157,37 +160,60 @@ class SecurityGroup(_Stored, frozen=True):
         return found
 
 
-class DscpMarkingRule(_Value, frozen=True, tag_field="type", tag="dscp_marking"):
-    dscp_mark: int
+class HostRoute(_Value, frozen=True):
+    """A route for guests. A `nexthop` of all zeros means that the destination is on the link."""
+
+    destination: str
+    nexthop: str
 
 
-class BandwidthLimitRule(_Value, frozen=True, tag_field="type", tag="bandwidth_limit"):
-    max_kbps: int
-    max_burst_kbps: int = 0
-    direction: Direction = "egress"
+class Subnet(_Stored, frozen=True):
+    """A prefix of a network, and what its guests are told when they ask for an address."""
 
+    section = "subnets"
+    noun = "subnet"
 
-class PacketRateLimitRule(_Value, frozen=True, tag_field="type", tag="packet_rate_limit"):
-    max_kpps: int
-    max_burst_kpps: int = 0
-    direction: Direction = "egress"
-
-
-QosRule: TypeAlias = DscpMarkingRule | BandwidthLimitRule | PacketRateLimitRule
-
-
-class QosPolicy(_Stored, frozen=True):
-    section = "qos_policies"
-    noun = "QoS policy"
-
+    network_id: str
+    cidr: str
     name: str = ""
     project_id: str = ""
-    rules: tuple[QosRule, ...] = ()
+    enable_dhcp: bool = True
+    gateway_ip: str | None = None
+    dns_nameservers: tuple[str, ...] = ()
+    host_routes: tuple[HostRoute, ...] = ()
+    ipv6_ra_mode: Ipv6Mode | None = None
+    ipv6_address_mode: Ipv6Mode | None = None
     fault: str | None = None
+
+    @property
+    def ip_version(self) -> int:
+        return 6 if ":" in self.cidr else 4
+
+    def holds(self, address: str) -> bool:
+        return ip_address(address) in ip_network(self.cidr)
+
+    def references(self) -> Mapping[Key, str]:
+        return {("networks", self.network_id): "network_id"}
 
 
 class FixedIp(_Value, frozen=True):
+    """An address of a port. The subnet that it names need not be defined."""
+
     ip_address: str
+    subnet_id: str | None = None
+
+    def subnet_among(self, subnets: Iterable[Subnet]) -> Subnet | None:
+        """Of the subnets of the port's network, the one that it names, or else that holds it."""
+        holders = [subnet for subnet in subnets if subnet.holds(self.ip_address)]
+        return min(holders, key=lambda s: (s.id != self.subnet_id, s.id), default=None)
+
+
+class DhcpOption(_Value, frozen=True):
+    """One of a port's `extra_dhcp_opts`, as it was written. `encode_option` checks and reads it."""
+
+    opt_name: str
+    opt_value: str
+    ip_version: int = 4
 
 
 class AddressPair(_Value, frozen=True):
@@ -218,6 +244,9 @@ class Port(_Stored, frozen=True):
     vif_type: str | None = field(default=None, name="binding:vif_type")
     vif_details: dict[str, Any] = field(default_factory=dict, name="binding:vif_details")
     fault: str | None = None
+    device_id: str = ""
+    dns_name: str = ""
+    extra_dhcp_opts: tuple[DhcpOption, ...] = ()
 
     @property
     def trusted(self) -> bool:
@@ -234,7 +263,7 @@ def _qos_reference(id_: str | None) -> dict[Key, str]:
     return {} if id_ is None else {("qos_policies", id_): "qos_policy_id"}
 
 
-StateObject: TypeAlias = Network | AddressGroup | SecurityGroup | QosPolicy | Port | Object
+StateObject: TypeAlias = Network | Subnet | AddressGroup | SecurityGroup | Port | Object
 
 
 def claim(value: StateObject) -> Claim | None:
@@ -243,3 +272,18 @@ def claim(value: StateObject) -> Claim | None:
     if isinstance(value, Network) and value.network_type != "local":
         return value.network_type, value.physical_network, value.segmentation_id
     return None
+
+
+def index_keys(value: StateObject) -> set[Key | Claim]:
+    """All that `State.users_of` finds the object by."""
+    keys: set[Key | Claim] = {*value.references()}
+    if (claimed := claim(value)) is not None:
+        keys.add(claimed)
+    if isinstance(value, Port):
+        keys.update(("ip", value.network_id, fixed.ip_address) for fixed in value.fixed_ips)
+        keys.update(
+            ("in subnet", fixed.subnet_id, None) for fixed in value.fixed_ips if fixed.subnet_id
+        )
+        if value.extra_dhcp_opts:
+            keys.add(("dhcp options", value.network_id, None))
+    return keys

@@ -13,11 +13,12 @@ from .objects import (
     Kind,
     Network,
     Port,
-    QosPolicy,
     SecurityGroup,
     StateObject,
-    claim,
+    Subnet,
+    index_keys,
 )
+from .qos import QosPolicy
 
 
 class Change(Struct, frozen=True):
@@ -36,11 +37,13 @@ class State:
     def __init__(self, objects: Iterable[StateObject] = ()) -> None:
         self._kinds: dict[Kind, dict[str, Any]] = {}
         self.networks: dict[str, Network] = self.of_kind("networks")
+        self.subnets: dict[str, Subnet] = self.of_kind("subnets")
         self.address_groups: dict[str, AddressGroup] = self.of_kind("address_groups")
         self.security_groups: dict[str, SecurityGroup] = self.of_kind("security_groups")
         self.qos_policies: dict[str, QosPolicy] = self.of_kind("qos_policies")
         self.ports: dict[str, Port] = self.of_kind("ports")
         self.rule_count = 0
+        self._subnets_of: dict[str, dict[str, Subnet]] = {}
         self._users: dict[Key | Claim, dict[Key, None]] | None = None
         self.apply(Change(tuple(objects)))
 
@@ -53,6 +56,10 @@ class State:
 
     def get(self, key: Key) -> StateObject | None:
         return self.of_kind(key[0]).get(key[1])
+
+    def subnets_of(self, network_id: str) -> tuple[Subnet, ...]:
+        """The network's subnets, in the order of their ids."""
+        return tuple(subnet for _, subnet in sorted(self._subnets_of.get(network_id, {}).items()))
 
     def users_of(self, target: Key | Claim) -> Iterable[Key]:
         """The objects that refer to a key, or hold a claim. The first call builds the index."""
@@ -74,14 +81,19 @@ class State:
     def _account(self, value: StateObject | None, *, present: bool) -> None:
         if isinstance(value, SecurityGroup):
             self.rule_count += len(value.rules) if present else -len(value.rules)
+        elif isinstance(value, Subnet):
+            subnets = self._subnets_of.setdefault(value.network_id, {})
+            if present:
+                subnets[value.id] = value
+            elif subnets.pop(value.id) and not subnets:
+                del self._subnets_of[value.network_id]
         if value is not None:
             self._index(value, present=present)
 
     def _index(self, value: StateObject, *, present: bool) -> None:
         if self._users is None:
             return
-        targets: list[Key | Claim | None] = [*value.references(), claim(value)]
-        for target in filter(None, targets):
+        for target in index_keys(value):
             users = self._users.setdefault(target, {})
             if present:
                 users[key_of(value)] = None

@@ -118,6 +118,8 @@ def _shape(annotation: Any) -> Shape:
             return ListOf(_shape(arguments[0]), limit, distinct=False)
     if origin is Literal and all(isinstance(word, str) for word in arguments):
         return fields.one_of(*arguments)
+    if origin is Literal and all(type(number) is int for number in arguments):
+        return fields.one_of_numbers(*arguments)
     if _is_struct(bare):
         return _part_record(bare)
     if bare is bool:

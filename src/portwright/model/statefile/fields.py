@@ -37,6 +37,15 @@ def one_of(*words: str) -> Scalar:
     return Scalar(lambda raw: scalars.word(raw, words), anyOf=any_case(words))
 
 
+def one_of_numbers(*numbers: int) -> Scalar:
+    def parse(raw: object) -> int:
+        if (given := scalars.integer(raw, min(numbers), max(numbers))) not in numbers:
+            raise ValueError(f"{given} is not one of {', '.join(map(str, numbers))}")
+        return given
+
+    return Scalar(parse, enum=[*numbers, *map(str, numbers)])
+
+
 def number(lowest: int, highest: int) -> Scalar:
     return Scalar(
         lambda raw: scalars.integer(raw, lowest, highest),

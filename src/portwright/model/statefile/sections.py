@@ -7,32 +7,31 @@ from typing import Any, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from portwright.model import limits, scalars
-from portwright.model.errors import quote
+from portwright.model import addresses, limits, scalars
+from portwright.model.errors import printable, quote
 from portwright.model.kinds import TYPES
 from portwright.model.objects import (
     TIERS,
     AddressGroup,
     AddressPair,
-    BandwidthLimitRule,
-    DscpMarkingRule,
+    DhcpOption,
     FixedIp,
+    HostRoute,
+    Ipv6Mode,
     Kind,
     Network,
     NetworkType,
-    PacketRateLimitRule,
     Port,
-    QosPolicy,
     Scope,
     SecurityGroup,
     StateObject,
+    Subnet,
 )
 
 from .annotated import object_record
 from .fields import (
     BOOLEAN,
     COMMON,
-    DIRECTION,
     FREE_FORM,
     HOST_ADDRESS,
     ID,
@@ -43,11 +42,13 @@ from .fields import (
     make,
     number,
     one_of,
+    one_of_numbers,
     settle_project,
 )
 from .rules import RuleList, read_rules
 from .shapes import (
     UNREADABLE,
+    IfReadable,
     ListOf,
     Nullable,
     OnlyNull,
@@ -67,9 +68,7 @@ _TYPE, _PHYSNET, _SEGMENT = (
     "provider:segmentation_id",
 )
 _HIGHEST_SEGMENT = {"vlan": 4094, "vxlan": 2**24 - 1}
-_DSCP_MARKS = (0, *range(8, 41, 2), 44, 46, 48, 56)
-_RATE = number(0, 2**31 - 1)
-_STAND_INS = {"id": "", "network_id": "", "mac_address": "00:00:00:00:00:00"}
+_STAND_INS = {"id": "", "network_id": "", "mac_address": "00:00:00:00:00:00", "cidr": "0.0.0.0/32"}
 
 
 def _part(
@@ -80,7 +79,7 @@ def _part(
     def build(values: Values, path: Path, reading: Reading) -> Any:
         return UNREADABLE if UNREADABLE in values.values() else make(cls, values)
 
-    return Record(fields, build, required=[required], ignored=ignored)
+    return Record(fields, build, required=required.split(), ignored=ignored)
 
 
 def _object(
@@ -152,57 +151,63 @@ class _ApplyTo:
         return {"anyOf": [self._all.schema(), self._scope.schema() | {"minProperties": 1}]}
 
 
-def _dscp_mark(raw: object) -> int:
-    if (mark := scalars.integer(raw, 0, 63)) not in _DSCP_MARKS:
-        raise ValueError(f"{mark} is not one of {', '.join(map(str, _DSCP_MARKS))}")
-    return mark
+def _settle_subnet(values: Values, path: Path, reading: Reading) -> None:
+    if (cidr := values["cidr"]) is UNREADABLE:
+        return
+    family = addresses.family_of(cidr)
+    given: list[tuple[Path, object]] = [(("gateway_ip",), values.get("gateway_ip"))]
+    for index, route in enumerate(values.get("host_routes", ())):
+        given += [(("host_routes", index, key), getattr(route, key)) for key in _ROUTE.fields]
+    for place, address in given:
+        if isinstance(address, str) and addresses.family_of(address) != family:
+            reading.flaw((*path, *place), f"{address} is not {family}, as the subnet is")
+    if isinstance(version := values.get("ip_version"), int) and f"IPv{version}" != family:
+        reading.flaw((*path, "ip_version"), f"is {version}, but {cidr} is {family}")
+    modes = readable({key: values[key] for key in _IPV6_MODES if key in values})
+    if len(set(modes.values())) > 1:
+        reading.flaw((*path, "ipv6_ra_mode"), "differs from ipv6_address_mode")
+    for key, mode in modes.items():
+        if family != "IPv6":
+            reading.flaw((*path, key), "has no meaning on an IPv4 subnet")
+        elif mode != "dhcpv6-stateful" and not cidr.endswith("/64"):
+            reading.flaw((*path, key), f"{mode} needs a /64, in which guests make their addresses")
 
 
-class _QosRule:
-    def __init__(self) -> None:
-        mark = Scalar(_dscp_mark, enum=[*_DSCP_MARKS, *map(str, _DSCP_MARKS)])
-        burst, direction = OnlyNull(_RATE), OnlyNull(DIRECTION)
-        kinds: dict[type[Struct], dict[str, Shape]] = {
-            DscpMarkingRule: {"dscp_mark": mark},
-            BandwidthLimitRule: {"max_kbps": _RATE, "max_burst_kbps": burst},
-            PacketRateLimitRule: {"max_kpps": _RATE, "max_burst_kpps": burst},
-        }
-        self._types = {}
-        for cls, fields in kinds.items():
-            name, required = str(cls.__struct_config__.tag), next(iter(fields))
-            if cls is not DscpMarkingRule:
-                fields["direction"] = direction
-            ignored = ["id", "project_id", "qos_policy_id", "tenant_id"]
-            self._types[name] = _part(cls, {"type": one_of(name), **fields}, required, ignored)
+def _dhcp_options(raw: object) -> tuple[DhcpOption, ...]:
+    """Keeps even a malformed entry, which is refused only once its network has DHCP."""
 
-    def read(self, raw: object, path: Path, reading: Reading) -> Any:
-        if not isinstance(raw, Mapping):
-            return reading.flaw(path, f"expected a mapping with 'type', not {quote(raw)}")
-        given = raw.get("type")
-        name = given.strip().lower() if isinstance(given, str) else ""
-        if name in self._types:
-            return self._types[name].read(raw, path, reading)
-        if name in ("minimum_bandwidth", "minimum_packet_rate"):
-            cause = f"Portwright does not implement {name} rules"
-        else:
-            cause = f"{quote(given)} is not one of {', '.join(self._types)}"
-        return reading.flaw((*path, "type"), cause)
+    def text(value: object) -> str:
+        parts = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        joined = ",".join(part if isinstance(part, str) else quote(part) for part in parts)
+        return printable(joined[: limits.MAX_TEXT_LENGTH])[: limits.MAX_TEXT_LENGTH]
 
-    def schema(self) -> Schema:
-        schemas = [record.schema() for record in self._types.values()]
-        return {"required": ["type"], "anyOf": schemas}
+    def option(entry: object) -> DhcpOption:
+        if not isinstance(entry, Mapping):
+            return DhcpOption(text(entry), "")
+        name, version = text(entry.get("opt_name")), text(entry.get("ip_version")) or "4"
+        if "opt_value" not in entry:
+            name = f"{name[: limits.MAX_ID_LENGTH]} (without an opt_value)"
+        return DhcpOption(name, text(entry.get("opt_value")), {"4": 4, "6": 6}.get(version, 0))
+
+    entries = raw if isinstance(raw, list | tuple) else [raw] if raw else []
+    if len(entries) > limits.MAX_DHCP_OPTIONS_PER_PORT:
+        return (DhcpOption(f"(more than the limit of {limits.MAX_DHCP_OPTIONS_PER_PORT})", ""),)
+    return tuple(map(option, entries))
 
 
-def _settle_qos_policy(values: Values, path: Path, reading: Reading) -> None:
-    rules: dict[tuple[str, str], object] = {}
-    for rule in values.get("rules", ()):
-        tag, direction = rule.__struct_config__.tag, getattr(rule, "direction", "egress")
-        if rules.setdefault((tag, direction), rule) is not rule:
-            reading.flaw((*path, "rules"), f"has more than one {direction} {tag} rule")
-    values["rules"] = tuple(rules.values())
-
-
-_FIXED_IP = _part(FixedIp, {"ip_address": HOST_ADDRESS}, "ip_address", ["subnet_id"])
+_ROUTE = _part(
+    HostRoute,
+    {"destination": PREFIX, "nexthop": Scalar(addresses.next_hop, **HOST_ADDRESS.schema())},
+    "destination nexthop",
+)
+_IPV6_MODES = dict.fromkeys(
+    ("ipv6_ra_mode", "ipv6_address_mode"), OnlyNull(one_of(*get_args(Ipv6Mode)))
+)
+_FIXED_IP = _part(
+    FixedIp,
+    {"ip_address": HOST_ADDRESS, "subnet_id": IfReadable(ID, "The subnet of the address.")},
+    "ip_address",
+)
 _PAIR = _part(
     AddressPair,
     {"ip_address": PREFIX, "mac_address": Nullable(MAC_ADDRESS)},
@@ -221,12 +226,30 @@ _CORE_RECORDS: dict[Kind, Record] = {
             "mtu": Nullable(Scalar(_mtu, **number(0, 65535).schema())),
             "admin_state_up": OnlyNull(BOOLEAN),
             "qos_policy_id": Nullable(ID),
+            "dns_domain": IfReadable(TEXT, "The domain that DHCP gives its guests."),
         },
         settle=_settle_network,
-        ignored="""availability_zone_hints availability_zones dns_domain evpn_rt evpn_vni ha
+        ignored="""availability_zone_hints availability_zones evpn_rt evpn_vni ha
             ipv4_address_scope ipv6_address_scope is_default l2_adjacency metadata_enabled
             port_security_enabled project_default pvlan qinq router:external segments shared
             status subnets vlan_transparent""",
+    ),
+    "subnets": _object(
+        Subnet,
+        {
+            "network_id": ID,
+            "cidr": PREFIX,
+            "ip_version": OnlyNull(one_of_numbers(4, 6)),
+            "enable_dhcp": OnlyNull(BOOLEAN),
+            "gateway_ip": Nullable(HOST_ADDRESS),
+            "dns_nameservers": ListOf(HOST_ADDRESS, limits.MAX_SUBNET_ENTRIES),
+            "host_routes": ListOf(_ROUTE, limits.MAX_SUBNET_ENTRIES),
+            **_IPV6_MODES,
+        },
+        settle=_settle_subnet,
+        required=["network_id", "cidr"],
+        ignored="""allocation_pools dns_publish_fixed_ip router:external segment_id service_types
+            shared subnetpool_id""",
     ),
     "address_groups": _object(
         AddressGroup,
@@ -245,12 +268,6 @@ _CORE_RECORDS: dict[Kind, Record] = {
         settle=_settle_group,
         ignored="is_default shared",
     ),
-    "qos_policies": _object(
-        QosPolicy,
-        {"rules": ListOf(_QosRule(), limits.MAX_RULES_PER_QOS_POLICY, distinct=False)},
-        settle=_settle_qos_policy,
-        ignored="is_default shared",
-    ),
     "ports": _object(
         Port,
         {
@@ -262,6 +279,11 @@ _CORE_RECORDS: dict[Kind, Record] = {
             "port_security_enabled": OnlyNull(BOOLEAN),
             "admin_state_up": OnlyNull(BOOLEAN),
             "device_owner": TEXT,
+            "device_id": IfReadable(TEXT, "The instance or router that has the port."),
+            "dns_name": IfReadable(TEXT, "The host name that DHCP gives the guest."),
+            "extra_dhcp_opts": IfReadable(
+                Scalar(_dhcp_options), "A list of mappings of opt_name, opt_value and ip_version."
+            ),
             "qos_policy_id": Nullable(ID),
             "binding:host_id": Nullable(ID),
             "binding:vnic_type": _DRIVER_WORD,
@@ -270,8 +292,8 @@ _CORE_RECORDS: dict[Kind, Record] = {
             "binding:vif_details": FREE_FORM,
         },
         required=["network_id", "mac_address"],
-        ignored="""data_plane_status device_id device_profile dns_assignment dns_domain dns_name
-            extra_dhcp_opts hardware_offload_type hints ip_allocation numa_affinity_policy
+        ignored="""data_plane_status device_profile dns_assignment dns_domain
+            hardware_offload_type hints ip_allocation numa_affinity_policy
             propagate_uplink_status pvlan_community pvlan_type qos_network_policy_id
             resource_request status trunk_details trusted""",
     ),

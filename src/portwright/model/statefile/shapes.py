@@ -113,6 +113,24 @@ class OnlyNull:
         return {"anyOf": [self._shape.schema(), {"type": "null"}]}
 
 
+class IfReadable:
+    """A field whose value is taken if it is readable, and ignored if it is not.
+
+    It is for fields that an earlier release accepted with any value.
+    """
+
+    def __init__(self, shape: Shape, description: str) -> None:
+        self._shape = shape
+        self._description = description
+
+    def read(self, raw: object, path: Path, reading: Reading) -> Any:
+        value = self._shape.read(raw, path, Reading(strict=False))
+        return None if value is UNREADABLE else value
+
+    def schema(self) -> Schema:
+        return {"description": self._description}
+
+
 class ListOf:
     """Reads as a tuple of the readable items. Repeats are dropped if it is `distinct`."""
 

@@ -1,0 +1,58 @@
+"""The values of a QoS policy. They are here because `portwright.model` has always exported them.
+
+The QoS feature registers the kind and gives it its meaning.
+"""
+
+from typing import Annotated, ClassVar, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from .limits import MAX_RULES_PER_QOS_POLICY
+from .objects import Direction, Object
+
+Rate: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+DscpMark: TypeAlias = Literal[
+    0, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 36, 38, 40, 44, 46, 48, 56
+]
+
+
+class _Rule(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    ignored: ClassVar[tuple[str, ...]] = ("id", "project_id", "qos_policy_id", "tenant_id")
+
+
+class DscpMarkingRule(_Rule, frozen=True, tag="dscp_marking"):
+    dscp_mark: DscpMark
+
+
+class BandwidthLimitRule(_Rule, frozen=True, tag="bandwidth_limit"):
+    max_kbps: Rate
+    max_burst_kbps: Rate = 0
+    direction: Direction = "egress"
+
+
+class PacketRateLimitRule(_Rule, frozen=True, tag="packet_rate_limit"):
+    max_kpps: Rate
+    max_burst_kpps: Rate = 0
+    direction: Direction = "egress"
+
+
+QosRule: TypeAlias = DscpMarkingRule | BandwidthLimitRule | PacketRateLimitRule
+
+
+class QosPolicy(Object, frozen=True):
+    """Rules for the ports that name the policy, or whose network does."""
+
+    section = "qos_policies"
+    noun = "QoS policy"
+    ignored = ("is_default", "shared")
+
+    # Repeated so that they can be given by position.
+    name: str = ""
+    project_id: str = ""
+    rules: Annotated[tuple[QosRule, ...], Meta(max_length=MAX_RULES_PER_QOS_POLICY)] = ()
+
+    def __post_init__(self) -> None:
+        kinds = [(getattr(r, "direction", "egress"), r.__struct_config__.tag) for r in self.rules]
+        for direction, tag in kinds:
+            if kinds.count((direction, tag)) > 1:
+                raise ValueError(f"rules: has more than one {direction} {tag} rule")
