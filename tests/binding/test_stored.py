@@ -31,7 +31,8 @@ class Agent:
         return rows
 
     def describe(self):
-        return self.bindings.describe(self.state.ports["a"], self.state)
+        port = self.state.ports["a"]
+        return self.bindings.describe(port, self.state, local=port.host_id is None)
 
 
 def test_new_settings_do_not_alter_a_binding():
@@ -59,8 +60,31 @@ def test_a_binding_goes_with_its_port_or_when_that_leaves_the_host():
     agent.apply(PORT)
     assert agent.apply(replace(PORT, host_id="elsewhere")) == {"a": None}
     assert "host elsewhere" in agent.describe()["declined"][0]["reason"]
+    assert agent.describe()["incoming"]["vif_type"] == "ovs"
     assert agent.apply(PORT)["a"]
     assert agent.apply(remove=(("ports", "a"),)) == {"a": None}
+
+
+def test_a_port_that_came_bound_and_filtered_is_not_bound_again():
+    agent = Agent()
+    given = replace(PORT, vif_type="ovs", vif_details={"port_filter": True})
+    assert agent.apply(given) == agent.apply() == {}
+    assert agent.describe()["vif_details"] == given.vif_details
+    with pytest.raises(InvalidState, match="port_filter"):
+        agent.apply(replace(given, vif_details={"port_filter": "yes"}))
+
+
+def test_a_row_of_the_first_release_opens():
+    agent = Agent()
+    agent.state.apply(Change((PORT,)))
+    agent.stored["a"] = (
+        b'{"request":{"vnic_type":"normal","profile":{},"vif_type":null,"vif_details":{},'
+        b'"segment":["flat","lab",null]},'
+        b'"binding":{"vif_type":"bridge","vif_details":{},"driver":"linuxbridge"}}'
+    )
+    agent.restart()
+    assert agent.apply(replace(PORT, name="renamed")) == {}
+    assert agent.describe()["driver"] == "linuxbridge"
 
 
 def test_an_unbound_port_is_no_error_and_gets_another_try():

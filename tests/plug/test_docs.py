@@ -1,8 +1,12 @@
 """The examples in the docs run as they are written."""
 
+import ast
+import inspect
 import re
 import sys
 from pathlib import Path
+
+from portwright import binding, plug
 
 from .ports import links
 
@@ -36,3 +40,26 @@ def test_the_python_example_plugs_and_unplugs(sandbox):
     result = sandbox.run(sys.executable, "-c", blocks("plugging.md", "python")[0])
     assert "ifname=tapweb-1" in result.stdout
     assert "tapweb-1" not in links(sandbox)
+
+
+def members(cls):
+    """The public attributes and methods that a class defines, written as the reference has them."""
+    for node in ast.parse(inspect.getsource(cls)).body[0].body:
+        if isinstance(node, ast.AnnAssign):
+            yield f"{cls.__name__}.{node.target.id}: {ast.unparse(node.annotation)}"
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name[0] != "_":
+            name, result = f"{cls.__name__}.{node.name}", ast.unparse(node.returns)
+            arguments = ast.unparse(node.args).removeprefix("self").removeprefix(", ")
+            if any("property" in ast.unparse(each) for each in node.decorator_list):
+                yield f"{name}: {result}"
+            else:
+                keyword = "async " if isinstance(node, ast.AsyncFunctionDef) else ""
+                yield f"{keyword}{name}({arguments}) -> {result}"
+
+
+def test_the_reference_has_every_member_with_its_signature():
+    classes = [binding.Driver, binding.Host, binding.Binding, plug.Part, plug.VifEdge]
+    classes += [plug.Transport, plug.VnicEdge, plug.GuestConfig, plug.Vif, plug.Step, plug.Changes]
+    page = (DOCS / "parts.md").read_text().replace("\\|", "|")
+    documented = re.findall(r"(?m)^\| `((?:async )?\w+\.\w+[:(][^`]*)`", page)
+    assert documented == [member for cls in classes for member in members(cls)]

@@ -18,11 +18,16 @@ _DRIVERS = Registry("portwright.drivers", Driver, "driver")  # type: ignore[type
 _NO_TYPE = (None, "", "unbound", "binding_failed")
 
 
-class Refusal(Struct, frozen=True):
-    """Why a driver, or with None the port's own binding, was not used."""
+class Refusal(Struct, frozen=True, omit_defaults=True):
+    """Why a driver, or with None the port's own binding, was not used.
+
+    It is `unexpected` if the driver did not itself decline: it is missing, it failed, or its
+    binding was overruled. An operator should hear of those.
+    """
 
     driver: str | None
     reason: str
+    unexpected: bool = False
 
     def __str__(self) -> str:
         return f"{self.driver or 'as given'}: {self.reason}"
@@ -34,6 +39,10 @@ class Unbound(Exception):
     def __init__(self, refusals: Iterable[Refusal]) -> None:
         self.refusals = tuple(refusals)
         super().__init__("; ".join(map(str, self.refusals)) or "no driver is enabled")
+
+
+class _Unusable(Declined):
+    """A driver is passed over although it did not decline."""
 
 
 def has_groups(port: Port, groups: Iterable[SecurityGroup]) -> bool:
@@ -58,20 +67,38 @@ class Binder:
         `groups` are all the host's, and are read only for a binding that cannot filter. Raises
         Unbound, or BadBinding for what the port itself has wrong.
         """
+        return self.choose(port, network, groups)[0]
+
+    def choose(
+        self, port: Port, network: Network, groups: Iterable[SecurityGroup] = ()
+    ) -> tuple[Binding, tuple[Refusal, ...]]:
+        """What `bind` returns, and why each driver before the one that bound was passed over."""
         refusals = []
         guarded: bool | None = None
-        for name in self._host.settings.drivers if port.vif_type in _NO_TYPE else (None,):
+        for name in self._host.settings.drivers if own_binding(port) is None else (None,):
             try:
-                binding = _as_given(port) if name is None else self._ask(name, port, network)
+                binding = own_binding(port) or self._ask(str(name), port, network)
                 if not self.may_carry_groups(binding):
                     guarded = has_groups(port, groups) if guarded is None else guarded
                     if guarded:
-                        raise Declined(self.why_not_groups(binding))
+                        raise _Unusable(self.why_not_groups(binding))
             except (Declined, UnknownVifType) as reason:
-                refusals.append(Refusal(name, str(reason)))
+                refusals.append(Refusal(name, str(reason), isinstance(reason, _Unusable)))
             else:
-                return binding
+                return binding, tuple(refusals)
         raise Unbound(refusals)
+
+    def missing_drivers(self) -> list[str]:
+        """What is wrong with each driver that the settings name and that cannot be made."""
+        errors = []
+        for name in self._host.settings.drivers:
+            try:
+                self._driver(name)
+            except Declined:
+                continue
+            except Unavailable as error:
+                errors.append(str(error))
+        return errors
 
     def may_carry_groups(self, binding: Binding) -> bool:
         details = read_details(binding.vif_type, binding.vif_details)
@@ -94,22 +121,29 @@ class Binder:
         except (Declined, BadBinding):
             raise
         except Unavailable as error:
-            raise Declined(str(error)) from error
+            raise _Unusable(str(error)) from error
         except Exception as error:  # a third party's fault must not stop the drivers after it
-            raise Declined(f"failed: {error!r}") from error
+            raise _Unusable(f"failed: {error!r}") from error
         try:
             read_details(offer.vif_type, offer.vif_details)
             msgspec.json.encode(offer)
         except (BadBinding, TypeError, AttributeError) as error:
-            raise Declined(f"made a binding that is not valid: {error}") from error
+            raise _Unusable(f"made a binding that is not valid: {error}") from error
         details = {**offer.vif_details, **port.vif_details, "bound_drivers": {"0": name}}
         return Binding(offer.vif_type, details, name)
 
     def _driver(self, name: str) -> Driver:
         if name not in self._drivers:
-            self._drivers[name] = _DRIVERS.load(name)(self._host)
+            driver_type = _DRIVERS.load(name)
+            try:
+                self._drivers[name] = driver_type(self._host)
+            except Declined:
+                raise
+            except Exception as error:
+                raise Unavailable(f"the driver '{name}' does not start: {error!r}") from error
         return self._drivers[name]
 
 
-def _as_given(port: Port) -> Binding:
-    return Binding(str(port.vif_type), port.vif_details)
+def own_binding(port: Port) -> Binding | None:
+    """The binding that the port came with, from Neutron or from a state file."""
+    return None if port.vif_type in _NO_TYPE else Binding(str(port.vif_type), port.vif_details)

@@ -55,12 +55,16 @@ class Details(Struct, frozen=True, kw_only=True):
 
 
 class _OnOvs(Details, frozen=True, kw_only=True):
+    """The keys that the types on Open vSwitch share."""
+
     bridge_name: DeviceName | None = None
     datapath_type: Literal["system", "netdev", "dummy"] | None = None
     ovs_hybrid_plug: bool = False
 
 
 class OvsDetails(_OnOvs, frozen=True, kw_only=True):
+    """The keys of `vif_type=ovs`: a tap or a representor on the integration bridge."""
+
     ovs_create_tap: bool = False
 
     @property
@@ -69,7 +73,10 @@ class OvsDetails(_OnOvs, frozen=True, kw_only=True):
 
 
 class VhostUserDetails(_OnOvs, frozen=True, kw_only=True):
-    """`vhostuser_mode` is the hypervisor's role."""
+    """The keys of `vif_type=vhostuser`: a socket.
+
+    `vhostuser_mode` is the hypervisor's role.
+    """
 
     vhostuser_socket: Annotated[str, Meta(pattern=_SOCKET_PATTERN)]
     vhostuser_mode: Literal["server", "client"] = "server"
@@ -85,10 +92,12 @@ class VhostUserDetails(_OnOvs, frozen=True, kw_only=True):
 
 
 class TapDetails(Details, frozen=True, kw_only=True):
-    pass
+    """The keys of `vif_type=tap`: a tap that `vif_edge` or another program attaches."""
 
 
 class _PastTheSwitch(Details, frozen=True, kw_only=True):
+    """The base of the types whose packets bypass Open vSwitch."""
+
     @property
     def filtered(self) -> bool:
         """Whatever `port_filter` claims, these packets never meet our firewall."""
@@ -96,11 +105,16 @@ class _PastTheSwitch(Details, frozen=True, kw_only=True):
 
 
 class VebDetails(_PastTheSwitch, frozen=True, kw_only=True):
+    """The keys of `vif_type=hw_veb`: a virtual function on its NIC's embedded bridge."""
+
     vlan: Vlan
 
 
 class MacvtapDetails(_PastTheSwitch, frozen=True, kw_only=True):
-    """With a `vlan`, `macvtap_source` is a VLAN device on `physical_interface`."""
+    """The keys of `vif_type=macvtap`.
+
+    With a `vlan`, `macvtap_source` is a VLAN device on `physical_interface`.
+    """
 
     macvtap_source: DeviceName
     macvtap_mode: MacvtapMode
@@ -109,6 +123,8 @@ class MacvtapDetails(_PastTheSwitch, frozen=True, kw_only=True):
 
 
 class BridgeDetails(_PastTheSwitch, frozen=True, kw_only=True):
+    """The keys of `vif_type=bridge`: a port of a Linux bridge."""
+
     bridge_name: DeviceName | None = None
 
 

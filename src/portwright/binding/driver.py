@@ -36,7 +36,10 @@ class Host(Struct, frozen=True):
 
 
 class Binding(Struct, frozen=True):
-    """`driver` is filled in for the driver. It stays None if the port brought its own binding."""
+    """How a port is to be plugged on this host: Neutron's `vif_type` and `vif_details`.
+
+    `driver` is filled in for the driver. It stays None if the port brought its own binding.
+    """
 
     vif_type: str
     vif_details: dict[str, Any]
@@ -48,7 +51,10 @@ class Declined(Exception):
 
 
 class Driver(ABC):
-    """Offered under the entry point group `portwright.drivers`. It must not do I/O."""
+    """A mechanism driver, which chooses a port's binding.
+
+    Offered under the entry point group `portwright.drivers`. It must not do I/O.
+    """
 
     vnic_types: tuple[str, ...] = ("normal",)
 

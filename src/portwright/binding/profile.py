@@ -10,6 +10,8 @@ from .details import PCI_PATTERN, read_keys
 
 
 class Profile(Struct, frozen=True):
+    """The keys of `binding:profile` that drivers and parts read."""
+
     pci_slot: Annotated[str, Meta(pattern=PCI_PATTERN)] | None = None
     capabilities: tuple[str, ...] = ()
     # Nova and its users write this one as text as often as not.

@@ -13,6 +13,7 @@ from portwright.agent.engine import Engine
 from portwright.binding import BadBinding, Binding, Host
 from portwright.model import Port
 from portwright.plug import Machine, Misfit, PlugError, Step, TapDevice, Vif, plug, unplug
+from portwright.plug.composition import as_steps, blaming
 from portwright.plug.parts import VIF_EDGES
 from portwright.registry import Unavailable
 
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 0.1
 _RETRY = 5.0
+_TIMEOUT = 120.0
 
 
 def usable_edges() -> list[str]:
@@ -35,18 +37,27 @@ def usable_edges() -> list[str]:
 
 @dataclass(slots=True)
 class _Attachment:
-    """`index` is that of the tap that the steps were last tried on."""
+    """One port's tap, and the steps that attach it.
+
+    `index` is that of the tap that the steps were last tried on.
+    """
 
     tap: str
     steps: tuple[Step, ...]
     index: int | None = None
     retry_at: float = float("inf")
+    work: asyncio.Task[None] | None = None
 
 
 class Attacher:
+    """The task that attaches each `vif_type=tap` port once its tap appears.
+
+    The edges are third parties' code, so each port has a task of its own: an edge that raises or
+    never finishes fails that port and no other.
+    """
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._machine = Machine(engine.config.ovs_rundir)
         self._attachments: dict[str, _Attachment] = {}
         self._changed = asyncio.Event()
         # A port that was deleted while the agent was away is in the stored state, for now.
@@ -60,13 +71,16 @@ class Attacher:
 
     async def run(self) -> None:
         await self._engine.in_control.wait()
-        while True:
-            self._changed.clear()
-            self._add_new()
-            for id_, attachment in list(self._attachments.items()):
-                await self._tend(id_, attachment)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _LOOK_EVERY if self._wanted else None)
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._changed.clear()
+                self._add_new()
+                for id_, attachment in list(self._attachments.items()):
+                    if self._needs_work(id_, attachment):
+                        attachment.work = tasks.create_task(self._tend(id_, attachment))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LOOK_EVERY if self._attachments else None):
+                        await self._changed.wait()
 
     def _vendor_ports(self) -> dict[str, Port]:
         state = self._engine.state
@@ -82,7 +96,8 @@ class Attacher:
             try:
                 self._attachments[id_] = self._plan(self._wanted[id_])
             except (BadBinding, Misfit, PlugError, Unavailable) as error:
-                log.error("port %s cannot be attached: %s", id_, error, extra={"port": id_})
+                message = "port %s cannot be attached: %s"
+                log.error(message, id_, error, exc_info=error.__cause__, extra={"port": id_})
                 self._attachments[id_] = _Attachment("", ())
 
     def _plan(self, port: Port) -> _Attachment:
@@ -92,27 +107,36 @@ class Attacher:
         vif = Vif(port, network, Binding("tap", port.vif_details), host=host)
         if (name := vif.details.vif_edge or "") not in usable_edges():
             raise Misfit(f"'{name}' is not an installed VIF edge that takes a tap and filters")
-        edge, tap = VIF_EDGES.load(name)(), vif.device("tap")
-        end = edge.place(vif, TapDevice(tap, ahead=True))
-        return _Attachment(tap, (*edge.prepare(vif, end), *edge.attach(vif, end)))
+        with blaming(f"VIF edge {name}"):
+            edge, tap = VIF_EDGES.load(name)(), vif.device("tap")
+            end = edge.place(vif, TapDevice(tap, ahead=True))
+            return _Attachment(tap, as_steps((*edge.prepare(vif, end), *edge.attach(vif, end))))
+
+    def _needs_work(self, id_: str, attachment: _Attachment) -> bool:
+        if attachment.work and not attachment.work.done():
+            return False
+        is_due = asyncio.get_running_loop().time() >= attachment.retry_at
+        return id_ not in self._wanted or is_due or _index_of(attachment.tap) != attachment.index
 
     async def _tend(self, id_: str, attachment: _Attachment) -> None:
-        now = asyncio.get_running_loop().time()
-        index = _index_of(attachment.tap) if id_ in self._wanted else None
-        if id_ not in self._wanted:
-            del self._attachments[id_]
-        elif index == attachment.index and now < attachment.retry_at:
-            return
+        is_wanted = id_ in self._wanted
+        index = _index_of(attachment.tap) if is_wanted else None
         had_another = attachment.index not in (None, index)
         attachment.index, attachment.retry_at = index, float("inf")
+        machine = Machine(self._engine.config.ovs_rundir)
         try:
-            if index is None or had_another:
-                await unplug(attachment.steps, self._machine)
-            if index is not None and (made := await plug(attachment.steps, self._machine)):
-                log.info("attached port %s: %s", id_, "; ".join(made), extra={"port": id_})
-        except PlugError as error:
-            log.error("port %s: %s", id_, error, extra={"port": id_})
-            attachment.retry_at = now + _RETRY
+            async with asyncio.timeout(_TIMEOUT):
+                if index is None or had_another:
+                    await unplug(attachment.steps, machine)
+                if index is not None and (made := await plug(attachment.steps, machine)):
+                    log.info("attached port %s: %s", id_, "; ".join(made), extra={"port": id_})
+        except Exception as error:
+            cause = error if isinstance(error, PlugError) else repr(error)
+            log.error("port %s: %s", id_, cause, extra={"port": id_})
+            attachment.retry_at = asyncio.get_running_loop().time() + _RETRY
+        if not is_wanted:
+            del self._attachments[id_]
+            self._changed.set()  # The port may have come back meanwhile.
 
 
 def _index_of(device: str) -> int | None:

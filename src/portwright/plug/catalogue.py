@@ -21,7 +21,10 @@ _REGISTRIES: dict[str, Registry[Any]] = {
 
 
 class PartStatus(Struct, frozen=True):
-    """`lacks` is None if the machine can run the part."""
+    """One installed part, as `portwright parts` lists it.
+
+    `lacks` is None if the machine can run the part.
+    """
 
     kind: str
     name: str
@@ -30,6 +33,8 @@ class PartStatus(Struct, frozen=True):
 
 
 class Combination(Struct, frozen=True):
+    """Three parts that fit, whether they can filter, and whether this machine can run them."""
+
     vif_edge: str
     transport: str
     vnic_edge: str
@@ -53,7 +58,7 @@ def combinations(machine: Machine) -> list[Combination]:
         names = edge[0], transport[0], vnic[0]
         if not why_unfit(names, edge[1], transport[1], vnic[1]):
             runs = lacking.isdisjoint(zip(_REGISTRIES, names, strict=True))
-            found.append(Combination(*names, edge[1].filters, runs))
+            found.append(Combination(*names, bool(edge[1].filters), runs))
     return found
 
 
@@ -63,7 +68,11 @@ def _status(kind: str, name: str, machine: Machine) -> PartStatus:
     except Unavailable as error:
         return PartStatus(kind, name, "", str(error))
     summary = (part.__doc__ or "").strip().partition("\n")[0]
-    return PartStatus(kind, name, summary, part().lacks(machine))
+    try:
+        lacks = part().lacks(machine)
+    except Exception as error:  # One faulty part must not hide the others.
+        lacks = f"it fails: {error!r}"
+    return PartStatus(kind, name, summary, str(lacks) if lacks else None)
 
 
 def _loadable(registry: Registry[Any]) -> Iterator[tuple[str, Any]]:

@@ -6,9 +6,12 @@ from typing import ClassVar, Literal
 
 @dataclass(frozen=True, kw_only=True)
 class Endpoint:
-    """`maker` is who brings it into being. Parts match on an endpoint's exact class."""
+    """The thing at which two parts meet, such as a tap or a socket.
 
-    noun: ClassVar[str]
+    `maker` is who brings it into being. Parts match on an endpoint's exact class.
+    """
+
+    noun: ClassVar[str] = "an endpoint of its own kind"
     maker: Literal["transport", "edge", "hypervisor"] = "transport"
 
     @property
@@ -19,7 +22,10 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class NetDevice(Endpoint):
-    """`bridge` is the Linux bridge that it is a port of."""
+    """A Linux net device.
+
+    `bridge` is the Linux bridge that it is a port of.
+    """
 
     noun = "a net device"
     name: str
@@ -66,6 +72,8 @@ class Socket(Endpoint):
 
 @dataclass(frozen=True)
 class PciFunction(Endpoint):
+    """A virtual function, and the VLAN that its NIC is to put it on."""
+
     noun = "a PCI function"
     address: str
     vlan: int | str | None = None

@@ -5,29 +5,36 @@ on the host has one. One lock makes all plugging on the host take turns.
 """
 
 import asyncio
+import dataclasses
 import fcntl
 import hashlib
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from portwright.binding import Binding, BindingSettings, Host
+from portwright.binding import BadBinding, Binding, BindingSettings, Host
 from portwright.model import Network, Port
+from portwright.registry import Unavailable
 
-from .composition import Plug, compose
-from .errors import PlugError
+from .composition import Plug, as_steps, blaming, compose
+from .errors import Misfit, PlugError
 from .machine import Machine
+from .parts import TRANSPORTS
+from .steps.links import Link
+from .steps.ovs import OvsInterface, answering
 from .sysfs import Sysfs
-from .transaction import plug, unplug
+from .transaction import Step, plug, unplug
 from .vif import Options, Vif
 
 
-class _Entry(Struct, frozen=True):
+class _PlugNote(Struct, frozen=True):
+    """The note of one plug: all that it takes to work out its steps again."""
+
     port: Port
     network: Network
     binding: Binding
@@ -54,7 +61,7 @@ class Journal:
         vif = composed.vif
         options = replace(vif.options, transport=composed.transport)
         holds = composed.host_end.identity
-        entry = _Entry(vif.port, vif.network, vif.binding, options, vif.host.bridge, holds)
+        entry = _PlugNote(vif.port, vif.network, vif.binding, options, vif.host.bridge, holds)
         path = self._path(vif.port.id)
         async with self._turn():
             old = _read(path)
@@ -80,9 +87,15 @@ class Journal:
         async with self._turn():
             if (entry := _read(path)) is None:
                 return None
-            removed = await unplug(compose(_as_vif(entry)).steps, machine)
+            vif = _as_vif(entry)
+            try:
+                steps, remarks = compose(vif).steps, []
+            except (BadBinding, Misfit, PlugError) as error:
+                steps = await _steps_by_marks(vif, machine)
+                remarks = [f"leave whatever else a part that no longer works has made: {error}"]
+            removed = await unplug(steps, machine)
             path.unlink()
-            return removed
+            return removed + remarks
 
     def _refuse_shared(self, holds: str) -> None:
         for other in filter(None, map(_read, self._directory.glob("*.json"))):
@@ -109,7 +122,10 @@ class Journal:
 
 
 class _Forgiving(Sysfs):
-    """The hardware may be gone by now. Only the hypervisor's configuration needed these names."""
+    """A sysfs in which every name can be found.
+
+    The hardware may be gone by now. Only the hypervisor's configuration needed these names.
+    """
 
     def net_device(self, address: str) -> str:
         return address
@@ -118,20 +134,39 @@ class _Forgiving(Sysfs):
         return address
 
 
-def _as_vif(entry: _Entry) -> Vif:
+def _as_vif(entry: _PlugNote) -> Vif:
     # It was allowed then, and taking it away is always safe.
     host = Host(BindingSettings(allow_unfiltered=True), entry.bridge)
     return Vif(entry.port, entry.network, entry.binding, entry.options, host, sysfs=_Forgiving())
 
 
-def _read(path: Path) -> _Entry | None:
+async def _steps_by_marks(vif: Vif, machine: Machine) -> tuple[Step, ...]:
+    """What can be removed without the parts: all that bears the port's alias or its `iface-id`."""
+    steps: tuple[Step, ...] = ()
+    # The missing part may be an edge. A transport that gave a function to vfio can give it back.
+    with suppress(BadBinding, Misfit, PlugError, Unavailable), blaming("the transport"):
+        transport = TRANSPORTS.load(vif.options.transport or "")()
+        steps = as_steps(transport.make(vif, transport.offer_host(vif)))
+    interface = OvsInterface(vif.host.bridge, "", vif.port.id, vif.port.mac_address)
+    async with machine.connected():
+        links = await machine.links.with_alias(vif.owner)
+        async with answering(machine) as database:
+            names = await interface.names_on_switch(database)
+    return (
+        *steps,
+        *(Link(link.name, link.kind or "device", vif.owner) for link in links),
+        *(dataclasses.replace(interface, name=name) for name in names),
+    )
+
+
+def _read(path: Path) -> _PlugNote | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=_Entry)
+        return msgspec.json.decode(path.read_bytes(), type=_PlugNote)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
 
 
-def _write(path: Path, entry: _Entry) -> None:
+def _write(path: Path, entry: _PlugNote) -> None:
     draft = path.with_suffix(".draft")
     with draft.open("wb") as file:
         file.write(msgspec.json.encode(entry))

@@ -16,7 +16,10 @@ _USUAL_RUNDIR = "/var/run/openvswitch"
 
 
 class Machine:
-    """`patience` is how many seconds a step waits for Open vSwitch."""
+    """The host that steps change: its net devices, its OVSDB and its sysfs.
+
+    `patience` is how many seconds a step waits for Open vSwitch.
+    """
 
     def __init__(
         self, ovs_rundir: Path | str | None = None, sysfs: Sysfs | None = None, patience: float = 30

@@ -54,6 +54,11 @@ class Links:
         message = await self._get(name)
         return None if message is None else _link_state(message)
 
+    async def with_alias(self, alias: str) -> list[LinkState]:
+        with _errors():
+            links = [_link_state(message) async for message in await self._route.link("dump")]
+        return [link for link in links if link.alias == alias]
+
     async def require(self, name: str) -> LinkState:
         if (link := await self.find(name)) is None:
             raise PlugError(f"there is no device {name}")

@@ -7,9 +7,9 @@ host. Parts hold no state, and are made without arguments.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from portwright.registry import Registry
+from portwright.registry import Registry, Unavailable
 
 from .endpoints import Endpoint
 from .machine import Machine
@@ -18,7 +18,10 @@ from .vif import Vif
 
 
 class Part(ABC):  # noqa: B024
-    """The first line of a part's docstring is its description in `portwright parts`."""
+    """The base of VIF edges, transports and VNIC edges.
+
+    The first line of a part's docstring is its description in `portwright parts`.
+    """
 
     def lacks(self, machine: Machine) -> str | None:
         """What the machine lacks to run this part, if anything."""
@@ -103,6 +106,26 @@ class VnicEdge(Part):
         """The hypervisor's configuration. Raises Misfit for options that it cannot meet."""
 
 
-VIF_EDGES = Registry("portwright.vif_edges", VifEdge, "VIF edge")
-TRANSPORTS = Registry("portwright.transports", Transport, "transport")  # type: ignore[type-abstract]
-VNIC_EDGES = Registry("portwright.vnic_edges", VnicEdge, "VNIC edge")  # type: ignore[type-abstract]
+P = TypeVar("P", bound=Part)
+
+
+class _Parts(Registry[P]):
+    """The installed parts of one kind. One that does not say what it fits counts as missing."""
+
+    def load(self, name: str) -> type[P]:
+        part = super().load(name)
+        for attribute in ("host_end", "guest_end") if issubclass(part, Transport) else ("takes",):
+            value = getattr(part, attribute, None)
+            ends = value if attribute == "takes" else (value,)
+            if not (isinstance(ends, tuple | list | set | frozenset) and all(map(_is_end, ends))):
+                raise Unavailable(f"the part '{name}' has no endpoint classes in `{attribute}`")
+        return part
+
+
+def _is_end(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Endpoint)
+
+
+VIF_EDGES = _Parts("portwright.vif_edges", VifEdge, "VIF edge")
+TRANSPORTS = _Parts("portwright.transports", Transport, "transport")  # type: ignore[type-abstract]
+VNIC_EDGES = _Parts("portwright.vnic_edges", VnicEdge, "VNIC edge")  # type: ignore[type-abstract]

@@ -13,6 +13,8 @@ _REPRESENTOR = re.compile(r"(?:c0)?(?:pf(?P<pf>\d+))?(?:vf)?(?P<vf>\d+)")
 
 @dataclass(frozen=True)
 class Sysfs:
+    """A reader of what sysfs, mounted at `root`, says of PCI functions and their devices."""
+
     root: Path = Path("/sys")
 
     def function(self, address: str) -> Path:

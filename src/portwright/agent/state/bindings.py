@@ -1,10 +1,12 @@
 """Which binding each local port holds. No I/O: the caller stores the rows.
 
 A binding is made once, and again only when what the port asks for changes. New settings therefore
-never alter a running guest. A port that nothing binds has no row.
+never alter a running guest. A port that nothing binds has no row. Nor has one that came with a
+binding that filters, as Neutron's ports do: the port itself is the record of that.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,14 +20,18 @@ from portwright.binding import (
     Host,
     Refusal,
     Unbound,
+    UnknownVifType,
     has_groups,
+    read_details,
 )
+from portwright.binding.binder import own_binding
 from portwright.model import Change, InvalidState, Network, Port, Problem, SecurityGroup, State
+from portwright.registry import Unavailable
 
 Rows = dict[str, bytes | None]
 
 
-class _Request(Struct, frozen=True):
+class _Inputs(Struct, frozen=True):
     """All that a binding is made from, but for the host's settings."""
 
     vnic_type: str
@@ -35,15 +41,20 @@ class _Request(Struct, frozen=True):
     segment: tuple[str, str | None, int | None]
 
 
-class _Row(Struct, frozen=True):
-    request: _Request
+class _Row(Struct, frozen=True, omit_defaults=True):
+    """A stored binding, what it was made from, and the drivers that were passed over for it."""
+
+    request: _Inputs
     binding: Binding
+    declined: tuple[Refusal, ...] = ()
 
 
 _decode = msgspec.json.Decoder(_Row).decode
 
 
 class Bindings:
+    """The bindings of this host's ports, as they are stored."""
+
     def __init__(
         self, settings: BindingSettings, bridge: str, datapath: str, stored: Mapping[str, bytes]
     ) -> None:
@@ -85,32 +96,61 @@ class Bindings:
             else:
                 self._rows[port_id] = _decode(row)
 
-    def describe(self, port: Port, state: State) -> dict[str, Any]:
-        """The stored binding, or with a `vif_type` of None, each driver's reason for declining."""
+    def describe(self, port: Port, state: State, *, local: bool = True) -> dict[str, Any]:
+        """A port's binding, and why drivers declined it. An unbound port has no `vif_type`.
+
+        A port that is not `local` is unbound. `incoming` is the binding that it would get here.
+        """
+        binding, declined = self._find(port, state)
         description: dict[str, Any] = {
             "vif_type": None,
             "vif_details": {},
             "driver": None,
             "has_groups": has_groups(port, state.security_groups.values()),
-            "declined": [],
             "host": msgspec.to_builtins(self._host),
         }
-        if row := self._rows.get(port.id):
-            return description | msgspec.structs.asdict(row.binding)
-        return description | {"declined": msgspec.to_builtins(list(self._refusals(port, state)))}
+        if binding and local:
+            description |= msgspec.structs.asdict(binding)
+        elif binding:
+            description["incoming"] = msgspec.structs.asdict(binding)
+            declined = (Refusal(None, f"the port belongs to host {port.host_id}"),)
+        reasons = [{"driver": each.driver, "reason": each.reason} for each in declined]
+        return description | {"declined": reasons}
 
-    def _refusals(self, port: Port, state: State) -> tuple[Refusal, ...]:
+    def warnings(self, port_id: str) -> list[str]:
+        """The drivers that a port's binding would have come from, had they worked."""
+        if (row := self._rows.get(port_id)) is None:
+            return []
+        return [
+            f"it is bound by driver {row.binding.driver}, not by {refusal}"
+            for refusal in row.declined
+            if refusal.unexpected
+        ]
+
+    def is_external(self, port_id: str) -> bool:
+        """Whether a port is bound to something that bypasses the switch, such as a macvtap."""
+        if (row := self._rows.get(port_id)) is None:
+            return False
+        with suppress(BadBinding, Unavailable):
+            details = read_details(row.binding.vif_type, row.binding.vif_details)
+            if details.filtered and details.vif_edge:
+                from portwright.plug.parts import VIF_EDGES
+
+                return not VIF_EDGES.load(details.vif_edge).filters
+            return not details.filtered
+        return False
+
+    def _find(self, port: Port, state: State) -> tuple[Binding | None, tuple[Refusal, ...]]:
+        if row := self._rows.get(port.id):
+            return row.binding, row.declined
         if (network := state.networks.get(port.network_id)) is None:
-            return (Refusal(None, f"network {port.network_id} is not known"),)
+            return None, (Refusal(None, f"network {port.network_id} is not known"),)
         try:
-            self._binder.bind(port, network, state.security_groups.values())
+            return self._binder.choose(port, network, state.security_groups.values())
         except Unbound as unbound:
-            return unbound.refusals
+            return None, unbound.refusals
         except BadBinding as error:
-            return (Refusal(None, str(error)),)
-        if port.host_id:
-            return (Refusal(None, f"the port belongs to host {port.host_id}"),)
-        return (Refusal(None, "a driver would bind the port now; apply it again"),)
+            return None, (Refusal(None, str(error)),)
 
     def _affected(self, state: State, change: Change) -> Iterator[Port]:
         ports = {value.id: value for value in change.put if isinstance(value, Port)}
@@ -127,15 +167,17 @@ class Bindings:
         yield from (state.ports[id_] for id_ in sorted(set(others) - removed - ports.keys()))
 
     def _row(self, port: Port, network: Network, state: State, change: Change) -> _Row | None:
+        if _is_bound_and_filtered(port):
+            return None
         segment = network.network_type, network.physical_network, network.segmentation_id
-        request = _Request(port.vnic_type, port.profile, port.vif_type, port.vif_details, segment)
+        request = _Inputs(port.vnic_type, port.profile, port.vif_type, port.vif_details, segment)
         row = self._rows.get(port.id)
         # As JSON, because in Python 1 == True, and only one of them is a valid flag.
         if row and _canonical(row.request) == _canonical(request):
             self._refuse_idle_groups(row.binding, state.ports.get(port.id), port)
             return row
         try:
-            return _Row(request, self._binder.bind(port, network, _groups_after(state, change)))
+            return _Row(request, *self._binder.choose(port, network, _groups_after(state, change)))
         except Unbound:
             return None
 
@@ -146,7 +188,17 @@ class Bindings:
             raise BadBinding("security_groups", self._binder.why_not_groups(binding))
 
 
-def _canonical(request: _Request) -> bytes:
+def _is_bound_and_filtered(port: Port) -> bool:
+    """No setting and no group can change such a binding. Raises BadBinding for a mistyped key."""
+    if (binding := own_binding(port)) is None:
+        return False
+    with suppress(UnknownVifType):
+        details = read_details(binding.vif_type, binding.vif_details)
+        return details.filtered and details.vif_edge is None
+    return False
+
+
+def _canonical(request: _Inputs) -> bytes:
     return msgspec.json.encode(request, order="sorted")
 
 

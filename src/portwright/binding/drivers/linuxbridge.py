@@ -5,6 +5,8 @@ from portwright.model import Network, Port
 
 
 class LinuxBridgeDriver(Driver):
+    """The driver for the bridges in `linux_bridges`."""
+
     def bind(self, port: Port, network: Network) -> Binding:
         if network.network_type != "flat":
             raise Declined(f"binds flat networks, not {network.network_type}")

@@ -9,6 +9,8 @@ _LONGEST_NAME = 15
 
 
 class MacvtapDriver(Driver):
+    """The driver for macvtaps on the interfaces in `macvtap_interfaces`."""
+
     vnic_types = ("macvtap",)
 
     def bind(self, port: Port, network: Network) -> Binding:

@@ -7,6 +7,8 @@ from portwright.model import Network, Port
 
 
 class OvsDriver(Driver):
+    """The driver for the integration bridge. It binds every ordinary port."""
+
     vnic_types = ("normal", "direct", "vdpa")
 
     def bind(self, port: Port, network: Network) -> Binding:

@@ -5,6 +5,8 @@ from portwright.model import Network, Port
 
 
 class SriovDriver(Driver):
+    """The driver for virtual functions on the networks in `sriov_networks`."""
+
     vnic_types = ("direct", "macvtap")
 
     def bind(self, port: Port, network: Network) -> Binding:

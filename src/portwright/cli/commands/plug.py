@@ -40,7 +40,7 @@ _SYSFS = Path("/sys")
 
 
 def binding(port: _Port, socket: SocketOption = None, as_json: JsonOption = False) -> None:
-    """Show a port's binding, or why each driver declined it. Exits 1 if it is not bound."""
+    """Show a port's binding, and why drivers declined it. Exits 1 if it is not bound."""
     import json
 
     found = Client(socket).post("/v1/binding", {"port": port})["binding"]
@@ -53,8 +53,10 @@ def binding(port: _Port, socket: SocketOption = None, as_json: JsonOption = Fals
         print_line("binding:vif_details:")
         for key, value in found["vif_details"].items():
             print_line(f"  {key}: {json.dumps(value)}")
-    else:
-        reasons = ((each["driver"], each["reason"]) for each in found["declined"])
+    if found["declined"] and not as_json:
+        if found["vif_type"]:
+            print_line()
+        reasons = ((each["driver"] or "(none)", each["reason"]) for each in found["declined"])
         print_table(("driver", "declined because"), reasons)
     if not found["vif_type"]:
         raise Failed(f"port '{port}' is not bound")

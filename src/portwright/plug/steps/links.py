@@ -38,7 +38,7 @@ class Link(Step):
     peer: str | None = None
 
     def __str__(self) -> str:
-        return f"{'tap' if self.kind == 'tuntap' else self.kind} {self.name}"
+        return f"{'tap' if self.kind in ('tuntap', 'tun') else self.kind} {self.name}"
 
     async def apply(self, machine: Machine, changes: Changes) -> None:
         links = machine.links
@@ -87,7 +87,9 @@ def _deafen(device: str) -> None:
 
 @dataclass(frozen=True)
 class LinkSettings(Step):
-    """A device is up, with this MTU and MAC, in this Linux bridge. None leaves a setting alone.
+    """The step that sets up a device.
+
+    A device is up, with this MTU and MAC, in this Linux bridge. None leaves a setting alone.
 
     Unplugging does not reset them: they go with the device.
     """

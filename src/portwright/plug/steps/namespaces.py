@@ -25,7 +25,10 @@ _OWN = "/proc/thread-self/ns/net"
 
 @dataclass(frozen=True)
 class MovedDevice(Step):
-    """`device` stands in `namespace` as `interface`, and is up. It goes when its peer does."""
+    """The step that moves a device into a guest's network namespace.
+
+    `device` stands in `namespace` as `interface`, and is up. It goes when its peer does.
+    """
 
     device: str
     namespace: str

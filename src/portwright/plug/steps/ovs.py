@@ -25,12 +25,17 @@ from .ofports import reserve_ofport
 
 
 class _Keys(Struct):
+    """The one key of `vif_details` that says which bridge to use."""
+
     bridge_name: DeviceName | None = None
 
 
 @dataclass(frozen=True)
 class OvsInterface(Step):
-    """With `awaited`, the device is yet to be made by the hypervisor, and so has no ofport."""
+    """The step that puts a port's interface on an Open vSwitch bridge.
+
+    With `awaited`, the device is yet to be made by the hypervisor, and so has no ofport.
+    """
 
     bridge: str
     name: str
@@ -52,11 +57,11 @@ class OvsInterface(Step):
 
     async def check(self, machine: Machine) -> None:
         # A new device under a name that the switch is waiting for would at once be that other port.
-        async with _answering(machine) as database:
+        async with answering(machine) as database:
             await self._own_row(database)
 
     async def apply(self, machine: Machine, changes: Changes) -> None:
-        async with _answering(machine) as database:
+        async with answering(machine) as database:
             row = await self._own_row(database)
             if row and self.name in changes.new_devices:
                 # The userspace switch goes on reading the deleted device of this name.
@@ -76,7 +81,7 @@ class OvsInterface(Step):
                     raise PlugError(row["error"] if row and row["error"] else "it got no ofport")
 
     async def remove(self, machine: Machine) -> bool:
-        async with _answering(machine) as database:
+        async with answering(machine) as database:
             row = await self._row(database)
             if row is None or row["external_ids"].get("iface-id") != self.port_id:
                 return False
@@ -130,7 +135,8 @@ class OvsInterface(Step):
 
 
 @asynccontextmanager
-async def _answering(machine: Machine) -> AsyncIterator[Database]:
+async def answering(machine: Machine) -> AsyncIterator[Database]:
+    """The database, for a block that fails if it outlasts the machine's patience."""
     try:
         async with asyncio.timeout(machine.patience):
             yield await machine.ovsdb()
