@@ -54,6 +54,21 @@ def table(change=lambda row: row, **dialect):
     return out.getvalue().encode()
 
 
+def drawn(width=40):
+    """The listing as the client's table, whose cells wrap at `width`."""
+    border = "+" + "+".join(["-" * (width + 2)] * 9) + "+"
+    headings, *rows = csv.reader(io.StringIO(LISTING))
+    wrapped = [
+        [cell[start : start + width] for cell in row]
+        for row in rows
+        for start in range(0, max(map(len, row)), width)
+    ]
+    first, *body = (
+        f"| {' | '.join(cell.ljust(width) for cell in row)} |" for row in [headings, *wrapped]
+    )
+    return "\n".join([border, first, border, *body, border])
+
+
 def check_against_the_api(folder):
     truth, warnings = imported(*API, folder=folder)
     assert warnings == ""
@@ -125,8 +140,12 @@ def test_a_listing_without_address_groups_names_the_rules_that_may_have_one():
         table(lambda row: [f" {cell or 'None'} " for cell in row]),
         LISTING.replace("tcp", "TCP").replace("IP Range", "ip_range").encode("utf-16"),
         f"\ufeffRules of the shop\n\n{LISTING},,,\n{LISTING}".encode(),
+        drawn().encode(),
+        drawn(width=12).encode(),
+        f"```\n$ openstack security group rule list | cat\n{drawn()}\n$\n```".encode(),
+        drawn().replace("\n", "\r\n    ").partition("| ID")[2].join(("| ID", "")).encode(),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_a_table_is_read_however_it_was_saved(data):
     assert list(imported(data)[0]) == list(imported("rules.csv")[0])
@@ -164,6 +183,11 @@ def without(name, key):
         (b'{"id": "a", "id": "b"}', "given twice"),
         (b'{"ports": [\n{"name": "x"}]}', "input:2: this port has no id"),
         (b"+----+\n| ID |", "-f json"),
+        (b"+--+--+\n| Field | Value |\n| id | x |", "input:2: this table prints lists as text"),
+        (drawn()[:-400].encode(), "this row is cut off"),
+        (b'id="p1"\nfixed_ips="[{\'subnet_id\': \'s1\'}]"\nname="a"\n', "-f json"),
+        (b"r1 tcp IPv4 192.0.2.0/24 22:22 ingress None None\n", "-f json"),
+        (b"heat_template_version: 2018-08-31\nresources: {}\n", "a Heat template"),
         (b"[" * 100_000, "nested deeper"),
         (b"\n", "it is empty"),
         (b"[]", "no objects"),

@@ -190,6 +190,8 @@ def _kind_of(entry: Entry, fields: dict[str, Any]) -> str:
             return kind
     if "ID" in fields:
         cause = "this listing leaves out too much; use `show ID -f json` on each of its objects"
+    elif "heat_template_version" in fields:
+        cause = "this is a Heat template; import its stack's objects with `show ID -f json`"
     elif "NeutronError" in fields or "error" in fields:
         cause = "this is an error from the server, and not an object"
     else:

@@ -1,12 +1,13 @@
-"""Splits a file of JSON, YAML or CSV into entries: one mapping for each object that it holds."""
+"""Splits a file of JSON, YAML, CSV or the client's table into one mapping for each object."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from typing import Any, NamedTuple
+from operator import add
+from typing import Any, NamedTuple, TypeAlias
 
 from portwright.model import InvalidState, Problem, limits
 from portwright.model.scalars import BLANK
@@ -29,7 +30,13 @@ _WRAPPERS = {
 } | {"policies": "qos_policies"}
 _HEADINGS = re.compile(r"ip[ _]protocol|ip[ _]range|mac address|^\W*id\W+name\b", re.IGNORECASE)
 _TITLE_LINES = 10
+# The client's table, perhaps below the command that printed it.
+_TABLE = re.compile(rf"(?:.*\n){{0,{_TITLE_LINES}}}?[ \t\xa0]*(?:\+-+\+|\|[^|\n]*\|.*\|)")
+_FORMS = "give what `openstack ... -f json` prints; `-f shell` and `-f value` lose facts"
 _SPACE = re.compile(r"\s*")
+
+# The number of a line, and its cells.
+_Row: TypeAlias = tuple[int, list[str]]
 
 
 class Entry(NamedTuple):
@@ -59,14 +66,12 @@ def _entries(name: str, text: str) -> Iterator[Entry]:
     start = text.lstrip()
     if not start:
         raise BadText("it is empty; did the command that made it fail?")
-    if start.startswith(("+--", "|")):
-        raise BadText("this is the client's table; run the command again with `-f json`", 1)
-    if start.startswith("```"):
-        raise BadText("this line is a Markdown fence; remove it, and the closing one", 1)
     if start.startswith(("{", "[", "//", "/*")):
         yield from _json_entries(name, text)
+    elif _TABLE.match(text):
+        yield from _listed(name, _table_rows(text))
     elif (heading := _heading_line(text)) is not None:
-        yield from _csv_entries(name, text, heading)
+        yield from _listed(name, _csv_rows(text, heading))
     else:
         yield from _yaml_entries(name, text.encode())
 
@@ -104,7 +109,9 @@ def _yaml_entries(name: str, data: bytes) -> Iterator[Entry]:
     try:
         trees = yaml_text.load(data)
     except BadText as error:
-        hint = "; put a line of --- between two outputs" if "twice" in error.cause else ""
+        hint = (
+            "; put a line of --- between two outputs" if "twice" in error.cause else f"; {_FORMS}"
+        )
         raise BadText(error.cause + hint, error.line) from None
     lines = cache(lambda: yaml_text.Lines(data))
 
@@ -126,7 +133,8 @@ def _unwrap(tree: object, name: str, line_of: Callable[[Path], int]) -> Iterator
         for index, fields in enumerate(value if isinstance(value, list) else [value]):
             line = partial(line_of, (*path, index) if listed else path)
             if not isinstance(fields, dict):
-                raise BadText("this is not the JSON, YAML or CSV of an OpenStack object", line())
+                cause = "this is not the JSON, YAML or CSV of an OpenStack object"
+                raise BadText(f"{cause}; {_FORMS}", line())
             yield Entry(fields, kind, name, line)
 
 
@@ -138,22 +146,50 @@ def _heading_line(text: str) -> int | None:
     return None
 
 
-def _csv_entries(name: str, text: str, skipped: int) -> Iterator[Entry]:
+def _csv_rows(text: str, skipped: int) -> Iterator[_Row]:
     table = text.split("\n", skipped)[skipped]
     delimiter = max(",;\t|", key=table.partition("\n")[0].count)
     reader = csv.reader(io.StringIO(table), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        headings = [heading.strip() for heading in next(reader)]
-        if twice := [h for h in headings if h and headings.count(h) > 1]:
-            raise BadText(f"the column '{twice[0]}' is given twice", skipped + 1)
         for row in reader:
-            cells, line = [cell.strip() for cell in row], skipped + reader.line_num
-            if not any(cells) or cells == headings:
-                continue
-            # A missing cell would be read as a wildcard.
-            if len(cells) < len(headings) or any(cells[len(headings) :]):
-                cause = f"this row has {len(cells)} cells, and there are {len(headings)} columns"
-                raise BadText(cause, line)
-            yield Entry(dict(zip(headings, cells, strict=False)), None, name, partial(int, line))
+            yield skipped + reader.line_num, [cell.strip() for cell in row]
     except csv.Error as error:
         raise BadText(f"not valid CSV: {error}", skipped + reader.line_num) from None
+
+
+def _table_rows(text: str) -> list[_Row]:
+    """Borders, prompts and other lines without cells are passed over."""
+    rows: list[_Row] = []
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if not line.strip("+-|: ") or not (line.startswith("|") or line.endswith("|")):
+            continue
+        if not (line.startswith("|") and line.endswith("|")):
+            raise BadText("this row is cut off; run the command again with `-f json`", number)
+        cells = [cell.strip() for cell in line[1:-1].split("|")]
+        headings = rows[0][1] if rows else []
+        if cells == ["Field", "Value"]:
+            cause = "this table prints lists as text; run the command again with `-f json`"
+            raise BadText(cause, number)
+        # In a narrow terminal a row goes on in the next line. Every rule has a direction.
+        goes_on = dict(zip(headings, cells, strict=False)).get("Direction") == ""
+        if goes_on and len(rows) > 1 and len(cells) == len(rows[-1][1]):
+            rows[-1][1][:] = map(add, rows[-1][1], cells)
+        else:
+            rows.append((number, cells))
+    if len(rows) < 2:
+        raise BadText("this table has no rows; run the command again with `-f json`")
+    return rows
+
+
+def _listed(name: str, rows: Iterable[_Row]) -> Iterator[Entry]:
+    (first, headings), *body = rows
+    if twice := [h for h in headings if h and headings.count(h) > 1]:
+        raise BadText(f"the column '{twice[0]}' is given twice", first)
+    for line, cells in body:
+        if not any(cells) or cells == headings:
+            continue
+        # A missing cell would be read as a wildcard.
+        if len(cells) < len(headings) or any(cells[len(headings) :]):
+            cause = f"this row has {len(cells)} cells, and there are {len(headings)} columns"
+            raise BadText(cause, line)
+        yield Entry(dict(zip(headings, cells, strict=False)), None, name, partial(int, line))
