@@ -80,11 +80,6 @@ TYPES: Mapping[Kind, type[StateObject]] = _ByKind(lambda cls: cls)
 NOUNS: Mapping[Kind, str] = _ByKind(lambda cls: cls.noun)
 
 
-def known_sections() -> list[Kind]:
-    """The kinds that are known without importing any more features."""
-    return list(_registered)
-
-
 def file_sections() -> list[Kind]:
     """The kinds that a state file may hold."""
     return [kind for kind, cls in TYPES.items() if cls.in_files]

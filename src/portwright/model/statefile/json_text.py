@@ -1,6 +1,7 @@
 """Turns JSON into a tree of values, and finds the line of a value again when asked.
 
-msgspec reads what is well-formed. The standard library's slower parser explains what is not.
+msgspec reads the usual file, in which the rules are nearly all the bulk. The standard library
+reads any other, and says what is wrong with it. Neither reports lines or repeated keys by itself.
 """
 
 import json
@@ -12,10 +13,9 @@ from functools import cache, cached_property
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Raw
 
 from portwright.model.errors import quote
-from portwright.model.kinds import known_sections
 from portwright.model.limits import MAX_NESTING
 
 from .plain_rules import PlainRule, as_mapping
@@ -33,16 +33,13 @@ class NotJson(BadText):
 
 
 @cache
-def _typed_decoder(*sections: str) -> msgspec.json.Decoder[Any]:
+def _group_decoder() -> msgspec.json.Decoder[Any]:
     """Decodes rules straight into structs, which take far less time and memory than dicts."""
-
-    def struct(keys: list[str], typed: dict[str, Any]) -> type[Struct]:
-        fields = [(key, typed.get(key, Any), UNSET) for key in keys]
-        return msgspec.defstruct("Typed", fields, forbid_unknown_fields=True)
-
     record = record_of("security_groups")
-    group: Any = struct([*record.fields, *record.ignored], {_RULES: list[PlainRule]})
-    return msgspec.json.Decoder(struct([*sections], {"security_groups": list[group]}))
+    types = dict.fromkeys([*record.fields, *record.ignored], Any) | {_RULES: list[PlainRule]}
+    fields: Any = [(key, type_, UNSET) for key, type_ in types.items()]
+    group: Any = msgspec.defstruct("PlainGroup", fields, forbid_unknown_fields=True)
+    return msgspec.json.Decoder(list[group])
 
 
 def load(data: bytes, *, strict: bool = True) -> Any:
@@ -60,23 +57,20 @@ def load(data: bytes, *, strict: bool = True) -> Any:
 
 
 def _load_quickly(data: bytes) -> Any:
+    """The tree of a file whose rules are all plainly spelt, or else UNSET."""
     try:
-        try:
-            tree = _typed_decoder(*known_sections()).decode(data)
-        except msgspec.ValidationError:
-            tree = msgspec.json.decode(data)
+        tree = {
+            key: list(map(as_mapping, _group_decoder().decode(section)))
+            if key == "security_groups"
+            else msgspec.json.decode(section)
+            for key, section in msgspec.json.decode(data, type=dict[str, Raw]).items()
+        }
     except msgspec.DecodeError:
         return UNSET
     # msgspec keeps the last of two equal keys. Every key has a colon, so one would be missing.
     if msgspec.json.encode(tree).count(b":") != data.count(b":"):
         return UNSET
-    if b"\\" in data and _ESCAPED_COLON.search(data):
-        return UNSET
-    if isinstance(tree, Struct):
-        tree = as_mapping(tree)
-        if "security_groups" in tree:
-            tree["security_groups"] = list(map(as_mapping, tree["security_groups"]))
-    return tree
+    return UNSET if b"\\" in data and _ESCAPED_COLON.search(data) else tree
 
 
 class _Repeating(dict[str, Any]):

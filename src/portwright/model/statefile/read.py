@@ -45,8 +45,6 @@ class _File:
 
     def load(self) -> list[Any]:
         self._data = to_utf8(self._data)
-        if self._data.startswith(b"```"):
-            raise BadText("this line is a Markdown fence; remove it, and the closing one", 1)
         if _LOOKS_LIKE_JSON.match(self._data):
             try:
                 tree = json_text.load(self._data)

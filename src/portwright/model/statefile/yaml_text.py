@@ -3,6 +3,9 @@
 It works on libyaml's events, without recursion, and without YAML 1.1's guessing of types: a
 scalar stays text unless it is null, or a number that prints as exactly the same text. An alias
 shares its anchor's value, and is charged for the size that it would have if written out.
+
+`yaml.compose` is not used because its nodes take several times the time and memory of the values,
+and it neither refuses a repeated key nor bounds aliases.
 """
 
 import re
