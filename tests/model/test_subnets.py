@@ -16,8 +16,10 @@ from portwright.model import (
     encode_option,
     port_warnings,
     read_documents,
+    salvage,
 )
-from tests.model.reading import problem, read
+from portwright.policy import Directory
+from tests.model.reading import PORT, problem, read
 
 NETWORK = Network("n")
 SUBNET = Subnet("s", "n", "192.0.2.0/24")
@@ -142,3 +144,12 @@ def test_two_ports_with_one_address_draw_a_warning():
     assert list(port_warnings(State([first]), first)) == []
     (warning,) = port_warnings(State([first, second]), first)
     assert str(warning) == "port 'p', fixed_ips[0]: port 'q' also has 192.0.2.1 on the same network"
+
+
+def test_an_address_pair_with_a_multicast_mac_leaves_the_port_as_it_is_without():
+    pair = {"ip_address": "192.0.2.9", "mac_address": "03:bf:c0:00:02:09"}
+    plain, paired = (salvage("ports", PORT | {"allowed_address_pairs": p}) for p in ([], [pair]))
+    directory = Directory([paired])
+    assert directory.policy(paired) == directory.policy(plain)
+    (warning,) = port_warnings(directory.state, paired)
+    assert warning.field == "allowed_address_pairs[0]"

@@ -24,12 +24,12 @@ def family_of(address: str) -> Ethertype:
     return "IPv6" if ":" in address else "IPv4"
 
 
-def mac_address(raw: object) -> str:
+def mac_address(raw: object, *, multicast: bool = False) -> str:
     given = text(raw).strip().lower()
     if not _MAC.fullmatch(given):
         raise ValueError(f"{quote(raw)} is not a MAC address, such as fa:16:3e:00:00:01")
     octets = bytes.fromhex(re.sub("[-:.]", "", given))
-    if octets[0] & 1:
+    if octets[0] & 1 and not multicast:
         raise ValueError(f"{quote(raw)} is a multicast address, which no interface can have")
     if not any(octets):
         raise ValueError(f"{quote(raw)} is the zero address, which no interface can have")

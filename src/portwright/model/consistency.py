@@ -40,6 +40,10 @@ def port_warnings(state: State, port: Port) -> Iterator[Problem]:
         if other := next((user for user in users if user != key), None):
             cause = f"{_named(other)} also has {fixed.ip_address} on the same network"
             yield Problem(cause, *key, f"fixed_ips[{index}]")
+    for index, pair in enumerate(port.allowed_address_pairs):
+        if not pair.usable:
+            cause = f"has no effect, since no frame can come from the multicast {pair.mac_address}"
+            yield Problem(cause, *key, f"allowed_address_pairs[{index}]")
 
 
 class _After:

@@ -222,6 +222,11 @@ class AddressPair(_Value, frozen=True):
     ip_address: str
     mac_address: str | None = None
 
+    @property
+    def usable(self) -> bool:
+        """False with a multicast MAC, which Neutron accepts although no frame can come from one."""
+        return self.mac_address is None or not int(self.mac_address[:2], 16) & 1
+
 
 class Port(_Stored, frozen=True):
     section = "ports"

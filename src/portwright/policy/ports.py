@@ -115,5 +115,6 @@ def _named_sources(port: Port) -> Iterator[Source]:
     for fixed in port.fixed_ips:
         yield Source(parse_mac(port.mac_address), parse_prefix(fixed.ip_address))
     for pair in port.allowed_address_pairs:
-        mac = parse_mac(pair.mac_address or port.mac_address)
-        yield Source(mac, parse_prefix(pair.ip_address))
+        if pair.usable:
+            mac = parse_mac(pair.mac_address or port.mac_address)
+            yield Source(mac, parse_prefix(pair.ip_address))

@@ -1,7 +1,7 @@
 """Declares each kind of object: its fields, Neutron's other fields, and how they must agree."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, get_args
 
 from msgspec import Struct
@@ -208,9 +208,10 @@ _FIXED_IP = _part(
     {"ip_address": HOST_ADDRESS, "subnet_id": IfReadable(ID, "The subnet of the address.")},
     "ip_address",
 )
+_PAIR_MAC = Scalar(partial(addresses.mac_address, multicast=True), **MAC_ADDRESS.schema())
 _PAIR = _part(
     AddressPair,
-    {"ip_address": PREFIX, "mac_address": Nullable(MAC_ADDRESS)},
+    {"ip_address": PREFIX, "mac_address": Nullable(_PAIR_MAC)},
     "ip_address",
     ["active"],
 )
