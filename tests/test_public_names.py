@@ -10,6 +10,7 @@ EXPORTS = {
         Host MacvtapDetails OvsDetails Profile Refusal TapDetails Unbound UnknownVifType VebDetails
         VhostUserDetails device_name has_groups read_details read_keys read_profile
     """,
+    "feature": "Context Feature Metric StateView SwitchPort",
     "pipeline": """
         CONSUME
         COPIED DESTINATION DONE DROP EGRESS FAMILIES FROM_UPLINK INGRESS IPV4 IPV6 MULTICAST

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from portwright.agent.config import Config, load_config
 from portwright.agent.errors import ConfigError
-from portwright.agent.extensions import load_functions
+from portwright.agent.features.loading import load_features
 from portwright.testing import wait_until
 from tests.support.states import group, many_rules, port, state
 
@@ -167,7 +167,7 @@ def test_the_sample_configuration_is_the_defaults_and_has_every_setting(tmp_path
     wanted = set(settings(Config))
     for name in config.extensions:
         alone = msgspec.structs.replace(config, extensions=(name,), disabled_extensions=())
-        kinds = {f.settings_type for f in load_functions(alone) if f.name.endswith(name)}
+        kinds = {f.settings_type for f in load_features(alone).functions() if f.name.endswith(name)}
         assert kinds
         wanted |= {key for kind in kinds for key in settings(kind, f"extension.{name}.")}
 

@@ -169,14 +169,12 @@ def test_a_network_has_its_last_levels_segment_and_follows_a_new_vlan_id():
         ),
         ({"network_id": "qinq"}, "QinQ"),
         ({"binding_levels": [level(HERE, segment("other"))]}, "two segments"),
-        ({"qos_policy_id": "floor"}, "minimum_bandwidth"),
         ({"mac_address": "nonsense"}, "mac_address"),
     ],
 )
 def test_what_we_cannot_do_closes_one_port_by_name(fields, name):
-    floor = resource("QosPolicy", "floor", rules=[wire("QosMinimumBandwidthRule", min_kbps=1)])
     networks = network(), resource("Network", "gre"), resource("Network", "qinq", qinq=True)
-    host = Host(*networks, group(), floor, port("good"), qos=True)
+    host = Host(*networks, group(), port("good"))
     host.push(port("bad", **fields))
     host.sync()
     assert name in why_closed(host, "bad")

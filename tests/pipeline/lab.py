@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from portwright.agent.config import Config
-from portwright.agent.dataplane.offline import rehearse
-from portwright.agent.extensions import load_functions
+from portwright.agent.dataplane.dry_run import compile_state
+from portwright.agent.features.loading import LoadedFeatures, load_features
 from portwright.model import read_documents
 from portwright.pipeline import IPV4, fields, to_ports
 from portwright.testing import Endpoint, Sandbox, frames, wait_until
@@ -67,8 +67,13 @@ def with_qos(name, *rules):
 def manager_of(*kinds, desired=None):
     """A manager with the default functions and these, that has compiled the state."""
     document = read_documents([("state", json.dumps(desired or state()).encode())])
-    functions = [*load_functions(Config()), *(kind() for kind in kinds)]
-    return rehearse(Config(), functions, document.objects)
+    functions = [*load_features(Config()).functions(), *(kind() for kind in kinds)]
+    return compiled(Config(), functions, document.objects)
+
+
+def compiled(config, functions, objects):
+    loaded = LoadedFeatures(load_features(config).features, lambda: functions)
+    return compile_state(config, loaded, objects).manager
 
 
 def header(frame, field):

@@ -219,10 +219,14 @@ def test_a_failure_for_one_port_makes_only_that_port_skip_only_that_function(hos
         ("other", "neither an Answer nor a Record"),
     ],
 )
-def test_a_failing_packet_handler_is_quarantined_for_that_port(host, way, cause):
-    host.apply(state(a={"name": way}))
-    assert host.reached("a", "b", CALL) == {"b"}
-    assert_only_a_skips_it(host, cause)
+def test_a_failing_packet_handler_loses_that_packet_and_no_flow(way, cause):
+    with lab(Fragile, Steady, desired=state(a={"name": way})) as host:
+        for _ in range(5):
+            assert host.reached("a", "b", CALL) == {"b"}
+        wait_until(lambda: cause in host.agent.log, "the complaint")
+        assert host.quarantined() == {}
+        assert marks(host, "a", "b") == (7, 5)
+        assert host.agent.log.count("Traceback") == 1
 
 
 def test_a_quarantined_function_hears_no_more_of_the_ports_drops(host):

@@ -8,8 +8,7 @@ import tomllib
 import pytest
 
 from portwright.agent.config import Config
-from portwright.agent.dataplane.offline import rehearse
-from portwright.agent.extensions import load_functions
+from portwright.agent.features.loading import load_features
 from portwright.model import read_documents
 from portwright.pipeline import fields
 from portwright.pipeline.manager.ordering import ordered
@@ -22,6 +21,7 @@ from tests.pipeline.lab import (
     A,
     B,
     C,
+    compiled,
     config,
     header,
     lab,
@@ -83,13 +83,15 @@ def test_every_load_order_gives_the_same_flows(monkeypatch):
 
     mirror = {"mirror": tomllib.loads(SETTINGS)["extension"]["mirror"]}
     settings = Config(extensions=("mirror", "log"), extension=mirror)
-    functions = load_functions(settings)
+    functions = load_features(settings).functions()
     functions.append(ServiceChain(ChainSettings((Chain("a", "192.0.2.2/32", "c"),))))
     objects = read_documents([("state", json.dumps(desired()).encode())]).objects
     packages = {}
     for function in functions:
-        module = type(function).__module__.rpartition(".")[2]
-        extension = module in ("dscp", "bandwidth", "mirror", "connection_log", "service_chain")
+        module = type(function).__module__
+        extension = module.endswith(
+            ("dscp", "bandwidth", "mirror.functions", "log.functions", "chain")
+        )
         packages.setdefault(module if extension else "built in", []).append(function)
     built_in = packages.pop("built in")
     assert len(packages) == 5
@@ -98,7 +100,7 @@ def test_every_load_order_gives_the_same_flows(monkeypatch):
     loads = [[*itertools.chain(*p), *built_in] for p in itertools.permutations(packages.values())]
     loads += [load[::-1] for load in loads]
     assert len({tuple(ordered(load, reserved=())) for load in loads}) == 1
-    managers = [rehearse(settings, load, objects) for load in loads[::47]]
+    managers = [compiled(settings, load, objects) for load in loads[::47]]
     assert not any(manager.quarantine for manager in managers)
     assert len({frozenset(manager.compiler.flows) for manager in managers}) == 1
 

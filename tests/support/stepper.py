@@ -1,31 +1,30 @@
-"""The planner and the flow manager without the engine, so that a test chooses every bundle."""
+"""The dataplane without the engine, so that a test chooses every bundle."""
 
 import json
 
-from portwright.agent.config import Config
+from portwright.agent.config import Config, ProviderSettings
+from portwright.agent.dataplane.dataplane import Dataplane
 from portwright.agent.dataplane.deferred_queue import CHUNK
-from portwright.agent.dataplane.planner import Planner
-from portwright.agent.extensions import load_functions
+from portwright.agent.features.loading import load_features
 from portwright.model import Change, salvage_document
-from portwright.pipeline.manager.manager import Manager
-from portwright.policy import Directory, ProviderChooser
-
-_CONFIG = Config(host="here")
+from portwright.policy import Directory
 
 
 class Stepper:
     """`send` is given each bundle and the layout. Without it there is no switch."""
 
-    def __init__(self, send=None, cap=256, stored=None):
+    def __init__(self, send=None, cap=256, stored=None, loaded=None):
+        config = Config(host="here", provider=ProviderSettings(max_flows=cap))
         self.allotments = dict(stored or {})
-        self.manager = Manager(load_functions(_CONFIG), self.allotments)
-        self.planner = Planner(Directory(), ProviderChooser(cap=cap), _CONFIG.is_local)
+        self.loaded = loaded or load_features(config)
+        self.dataplane = Dataplane(config, self.loaded, Directory(), ids=self.allotments)
+        self.manager, self.planner = self.dataplane.manager, self.dataplane.planner
         self.devices = {}
         self._send = send
 
     def submit(self, document, prune=False):
         objects = salvage_document(json.dumps(document).encode())
-        self.planner.apply(self.planner.directory.state.change_to(objects, prune=prune))
+        self.dataplane.apply(self.dataplane.state.change_to(objects, prune=prune))
 
     def plug(self, **ofports):
         """An ofport of `None` unplugs."""
@@ -35,12 +34,12 @@ class Stepper:
 
     @property
     def busy(self):
-        return self.planner.has_urgent or bool(self.planner.loads.queue)
+        return self.dataplane.has_urgent or self.dataplane.has_queued
 
     def step(self, flows=CHUNK):
         """Sends the next bundle, and returns how many flows it changes."""
-        planner, manager = self.planner, self.manager
-        manager.update(planner.urgent() if planner.has_urgent else planner.chunk(flows)[0])
+        manager = self.manager
+        self.dataplane.step(flows)
         update = manager.pending()
         if self._send:
             self._send(update, manager.layout)
@@ -65,8 +64,8 @@ class Stepper:
 
     def fresh_compile(self):
         """The flows of a new agent that has the same state, devices and allotments."""
-        fresh = Stepper(stored=self.allotments)
-        fresh.planner.apply(Change(tuple(self.planner.directory.state)))
+        fresh = Stepper(stored=self.allotments, loaded=self.loaded)
+        fresh.dataplane.apply(Change(tuple(self.dataplane.state)))
         fresh.plug(**self.devices)
         fresh.finish()
         return fresh.flows

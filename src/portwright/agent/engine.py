@@ -23,14 +23,17 @@ from portwright.model import (
     key_of,
 )
 from portwright.openflow import Connection
-from portwright.pipeline import Function
 from portwright.pipeline.manager.manager import Manager
 from portwright.policy import Directory
 
 from .config import Config
+from .dataplane.dataplane import Dataplane
 from .dataplane.planner import Planner
-from .dataplane.uplinks import ALL_PEERS, Fabric, Overlay
+from .dataplane.uplinks import ALL_PEERS, Overlay
 from .errors import AgentError
+from .features.loading import LoadedFeatures
+from .features.tasks import RunningFeature
+from .features.watchdog import WATCHDOG
 from .state import quotas
 from .state.bindings import Bindings, Rows
 from .state.store import Store
@@ -47,35 +50,44 @@ _SWITCH_PATIENCE = 10.0
 class Engine:
     """Make one, `submit` to it at any time, and `run` it once the desired state is known."""
 
-    def __init__(self, config: Config, store: Store, functions: Callable[[], list[Function]]):
+    def __init__(self, config: Config, store: Store, loaded: LoadedFeatures) -> None:
         contents = store.load()
         self.config = config
-        self.functions = functions
+        self.loaded = loaded
+        self.keeper = StoreKeeper(store, contents)
         self.directory = Directory(contents.objects)
         self.state = self.directory.state
-        self.fabric = Fabric(config, self.state, contents.overlays)
+        with WATCHDOG.watching():
+            self.dataplane = Dataplane(
+                config, loaded, self.directory, contents.overlays, self.keeper.allotments, live=True
+            )
+        self.fabric = self.dataplane.fabric
         # Why the control API must not change the state, if another source owns it.
         self.read_only: str | None = None
-        self.keeper = StoreKeeper(store, contents)
-        self.reconciler = Reconciler(config, self.directory, self.fabric, self.keeper, functions)
+        self.reconciler = Reconciler(config, self.dataplane, self.keeper)
         self.switch = self.reconciler.switch
         self.records = self.reconciler.records
         self.drift = self.reconciler.drift
         self.in_control = self.reconciler.in_control
         self.writing = self.reconciler.writing
+        self.features = {f.name: RunningFeature(f, self) for f in loaded.features}
         self._store = store
         self._stored_bindings = contents.bindings
         self._submitting = asyncio.Lock()
+        self.records.listeners.append(lambda id_, _: self._tell_features([("ports", id_)]))
+        for running in self.features.values():
+            for function in running.feature.functions:
+                self.reconciler.packets.receivers[function.name] = running.offer
 
     # A restart of the switch replaces these three, so keep none of them across an `await`.
 
     @property
     def manager(self) -> Manager:
-        return self.reconciler.manager
+        return self.dataplane.manager
 
     @property
     def planner(self) -> Planner:
-        return self.reconciler.planner
+        return self.dataplane.planner
 
     @property
     def connection(self) -> Connection | None:
@@ -106,7 +118,7 @@ class Engine:
 
     def check(self, change: Change) -> None:
         """Raises `InvalidState` if `submit` would. It changes nothing."""
-        if problems := check_change(self.state, change):
+        if problems := self._problems(change):
             raise InvalidState(problems)
         self._bind(change, check=True)
 
@@ -142,11 +154,22 @@ class Engine:
         await self.switch.open_database()
         try:
             await self._bind_again()
-            await self.reconciler.run()
+            async with asyncio.TaskGroup() as tasks:
+                for running in self.features.values():
+                    tasks.create_task(self._run_feature(running))
+                await self.reconciler.run()
         except ExceptionGroup as group:
-            raise _explained(group.exceptions[0]) from None
+            raise _explained(group) from None
         finally:
             self.switch.close()
+
+    async def _run_feature(self, running: RunningFeature) -> None:
+        await self.in_control.wait()
+        await running.supervise()
+
+    def _tell_features(self, keys: Sequence[Key]) -> None:
+        for running in self.features.values():
+            running.notice(keys)
 
     async def _bind_again(self) -> None:
         """New settings may bind a port that the old ones did not. The others must not wait for
@@ -174,6 +197,8 @@ class Engine:
                 await self.keeper.save(change, rows)
                 self.bindings.commit(rows)
                 self.reconciler.apply(change)
+                if change:
+                    self._tell_features([*change.remove, *map(key_of, change.put)])
             return change
 
     def _problems(self, change: Change) -> list[Problem]:
@@ -201,6 +226,8 @@ class Engine:
 
 
 def _explained(error: Exception) -> AgentError:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
     if isinstance(error, AgentError):
         return error
     log.critical("the agent has a fault", exc_info=error)

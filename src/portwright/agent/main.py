@@ -16,7 +16,8 @@ from .api.server import check_socket_is_free, serving
 from .config import Config
 from .engine import Engine
 from .errors import AgentError
-from .extensions import load_functions
+from .features.loading import load_features
+from .features.watchdog import WATCHDOG
 from .state.store import Store
 from .switch.connection import HOW_TO_START
 from .systemd import feed_watchdog, notify
@@ -40,6 +41,7 @@ def run(main: Callable[[], Awaitable[None]]) -> None:
     # A thread that reads a large state must hand the interpreter back quickly, and a collection
     # must not walk the whole of that state every few thousand flows.
     sys.setswitchinterval(0.0005)
+    WATCHDOG.install()
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)
     asyncio.run(until_stopped())
@@ -56,7 +58,7 @@ async def opened(config: Config) -> AsyncIterator[Engine]:
     check_socket_is_free(config.socket)
     store = Store(config.state_dir)
     try:
-        engine = Engine(config, store, lambda: load_functions(config))
+        engine = Engine(config, store, load_features(config))
     except BaseException:
         store.close()
         raise

@@ -59,4 +59,8 @@ def build(only: str | None = None) -> typer.Typer:
             # `import` is a keyword, so that command's function has a trailing underscore.
             loaded = vars(import_module(f"{__package__}.commands.{module}"))
             app.command(name)(loaded.get(f"{name}_") or loaded[name])
+    if only not in COMMANDS:
+        from .commands.features import add_feature_commands
+
+        add_feature_commands(app)
     return app

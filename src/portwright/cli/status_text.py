@@ -40,6 +40,10 @@ def _print_host(report: dict[str, Any]) -> None:
         keys = ["id", "phase", "network", "device", "ofport", "pending"]
         named = ["name"] if any(port["name"] not in ("", port["id"]) for port in ports) else []
         print_table(headings + named, ([p[key] for key in keys + named] for p in ports), _COLOURS)
+    if lines := [f"{f['name']}: {line}" for f in report.get("features", ()) for line in f["lines"]]:
+        print_line()
+    for line in lines:
+        print_line(line)
     if remarks := notes(report):
         print_line()
     for text, colour in remarks:
@@ -60,6 +64,12 @@ def notes(report: dict[str, Any]) -> list[tuple[str, str]]:
         (f"function {q['function']} is quarantined for {q['scope']}: {q['cause']}", "red")
         for q in report["quarantined"]
     ]
+    found += [
+        (f"{feature['name']}: {problem}", "yellow")
+        for feature in report.get("features", ())
+        for problem in feature["problems"]
+    ]
+    found += [(problem, "yellow") for problem in report.get("switch_ports", ())]
     found += [
         (f"a device has the id {id_}, which is no port of this host; it is closed", "yellow")
         for id_ in report["unknown_devices"]

@@ -81,18 +81,19 @@ class WantedPort:
     options: Mapping[str, str]
     numbers: Row
 
-    def creation(self, bridge: str) -> list[Operation]:
+    def creation(self, bridge: str, label: str = "new") -> list[Operation]:
+        """`label` tells its rows from those of other new ports in one transaction."""
         interface = {
             "name": self.name,
             "type": self.type,
             "external_ids": as_map(self.external_ids),
             "options": as_map(self.options),
         }
-        port = {"name": self.name, "interfaces": inserted("interface")}
+        port = {"name": self.name, "interfaces": inserted(f"{label}_interface")}
         return [
-            insert("Interface", "interface", interface | self.numbers),
-            insert("Port", "port", port),
-            mutate("Bridge", named(bridge), ["ports", "insert", inserted("port")]),
+            insert("Interface", f"{label}_interface", interface | self.numbers),
+            insert("Port", f"{label}_port", port),
+            mutate("Bridge", named(bridge), ["ports", "insert", inserted(f"{label}_port")]),
         ]
 
     def changes(self, interface: Row) -> list[Operation]:

@@ -113,6 +113,10 @@ class Database:
 
         await self._peer.monitor(ROOT, monitored_tables(bridge), on_update)
 
+    async def monitor(self, tables: dict[str, Any], on_update: Callable[[Any], None]) -> None:
+        """Reports the rows of these tables before returning, and then each change, as `update2`."""
+        await self._peer.monitor(ROOT, tables, on_update)
+
     async def watch_fail_mode(self, bridge: str, on_change: Callable[[], None]) -> None:
         """Calls back before returning, and then whenever the bridge's fail mode may differ."""
         tables = {"Bridge": [{"columns": ["fail_mode"], "where": named(bridge)}]}

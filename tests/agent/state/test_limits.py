@@ -3,20 +3,14 @@
 The limits of one state file are tested with its reader, in tests/model.
 """
 
-import json
 import resource
 import socket
 
 import pytest
 
-from portwright.agent.config import Config
-from portwright.agent.dataplane.planner import Planner
-from portwright.agent.extensions import load_functions
 from portwright.agent.state.quotas import MAX_LOCAL_PORTS
-from portwright.model import limits, read_documents
-from portwright.pipeline.manager.manager import Manager
+from portwright.model import limits
 from portwright.pipeline.registers import PORT_POOL
-from portwright.policy import Directory, ProviderChooser
 from portwright.testing import AgentError, frames, wait_until
 from tests.support.faults import assert_serves, serving, serving_host, zone_limits
 from tests.support.states import (
@@ -30,6 +24,7 @@ from tests.support.states import (
     port,
     state,
 )
+from tests.support.stepper import Stepper
 
 pytestmark = pytest.mark.timeout(240)
 
@@ -103,14 +98,13 @@ def test_addresses_past_the_limit_are_refused_over_several_changes(sandbox):
 
 
 def test_a_port_that_finds_no_zone_free_is_closed_alone():
-    document = json.dumps(state(port("a"), port("b"))).encode()
-    directory = Directory(read_documents([("state", document)]).objects)
     taken = {(PORT_POOL, f"peer{number}"): 0x8000 + number for number in range(32_767)}
-    manager = Manager(load_functions(Config()), taken)
-    planner = Planner(directory, ProviderChooser(), lambda _: True)
+    stepper = Stepper(stored=taken)
+    stepper.submit(state(port("a"), port("b")))
     for ofport, id_ in enumerate("ab", 1):
-        planner.set_device(id_, ofport)
-        manager.update(planner.urgent())
+        stepper.plug(**{id_: ofport})
+        stepper.finish()
+    manager = stepper.manager
     assert manager.consequence("a").closed_by is None
     assert f"all 32768 values of {PORT_POOL} are in use" in str(manager.consequence("b").closed_by)
 

@@ -118,6 +118,8 @@ def _verdict(engine: Engine, port_id: str, packet: Packet) -> Verdict:
     if not (port.admin_state_up and bound.network.admin_state_up):
         what = "its network" if port.admin_state_up else "the port"
         return Verdict("deny", "closed", f"{what} is administratively down")
+    if (local := engine.planner.ports.get(port_id)) is not None and local.error is not None:
+        return Verdict("deny", "closed", f"the port is closed: {local.error}")
     if failure := engine.manager.consequence(port_id).closed_by:
         return Verdict("deny", "closed", f"the port is closed: {failure}")
     filter_multicast = engine.config.firewall.filter_multicast

@@ -48,6 +48,10 @@ class _Readings(Collector):
             yield GaugeMetricFamily(f"portwright_{name}", text, value=value)
         repairs = engine.drift.repairs
         yield CounterMetricFamily("portwright_repairs", "Foreign changes put right.", value=repairs)
+        for feature, running in engine.features.items():
+            for name, text, reading, counter in running.metrics():
+                family = CounterMetricFamily if counter else GaugeMetricFamily
+                yield family(f"portwright_{feature}_{name}".replace("-", "_"), text, value=reading)
 
 
 class _ErrorCounter(logging.Handler):

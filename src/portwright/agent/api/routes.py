@@ -45,7 +45,15 @@ class _PortName(msgspec.Struct, forbid_unknown_fields=True):
     port: str
 
 
+class _Command(msgspec.Struct, forbid_unknown_fields=True):
+    feature: str
+    command: str
+    arguments: list[str] = []
+
+
 class Api:
+    """The handlers of the control API."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
@@ -63,6 +71,7 @@ class Api:
             web.post("/v1/verify", self.verify),
             web.post("/v1/explain", self.explain),
             web.post("/v1/binding", self.binding),
+            web.post("/v1/command", self.command),
         ]
 
     async def status(self, request: web.Request) -> Any:
@@ -133,6 +142,12 @@ class Api:
         binding = self._engine.bindings.describe(port, state)
         return {"port": port, "network": state.networks.get(port.network_id), "binding": binding}
 
+    async def command(self, request: web.Request) -> Any:
+        asked = await _body(request, _Command)
+        if (running := self._engine.features.get(asked.feature)) is None:
+            raise NotFound(f"the agent has not loaded '{asked.feature}'; list it in `extensions`")
+        return {"text": await running.command(asked.command, asked.arguments)}
+
     async def _finish(self, change: Change, keys: Sequence[Key], *, wait: bool) -> Any:
         engine = self._engine
         if wait:
@@ -145,6 +160,9 @@ class Api:
                 failure = engine.manager.consequence(id_).closed_by if wait else None
                 if error := local.error or failure:
                     warnings[f"port {id_} is closed: {error}"] = None
+                for warning in engine.dataplane.features.port_warnings(id_):
+                    warnings[f"port {id_}: {warning}"] = None
+        warnings |= dict.fromkeys(engine.dataplane.features.object_warnings(keys))
         if not engine.in_control.is_set():
             warnings[NO_ANSWER] = None
         return {

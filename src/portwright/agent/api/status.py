@@ -34,13 +34,21 @@ def status(engine: Engine) -> dict[str, Any]:
             {"function": failure.function, "scope": str(failure.scope), "cause": failure.cause}
             for failure in engine.manager.quarantine
         ],
+        "features": _features(engine),
+        "switch_ports": sorted(engine.reconciler.resources.problems.values()),
         "repairs": {"count": engine.drift.repairs, "recent": list(engine.drift.recent)},
     }
 
 
+def _features(engine: Engine) -> list[dict[str, Any]]:
+    return [running.status() for running in engine.features.values()] + [
+        {"name": name, "lines": [], "problems": [cause]}
+        for name, cause in engine.loaded.broken.items()
+    ]
+
+
 def queue(engine: Engine) -> dict[str, Any]:
-    pending = sum(map(len, engine.planner.loads.queue))
-    return {"pending": pending, "rate": engine.config.deferred_rate}
+    return {"pending": engine.dataplane.pending, "rate": engine.config.deferred_rate}
 
 
 def phase_of(engine: Engine, id_: str) -> Phase:
@@ -136,6 +144,7 @@ def port_warnings(engine: Engine, id_: str) -> list[str]:
         warnings += engine.directory.warnings(group)
     if local.bound is not None:
         warnings += engine.fabric.warnings(local.bound.network)
+    warnings += engine.dataplane.features.port_warnings(id_)
     if local.capped:
         cap = engine.config.provider.max_flows
         warnings.append(f"its provider rules pass the cap of {cap} flows; the rest are deferred")

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from portwright.agent.dataplane.deferred_queue import CHUNK
-from portwright.agent.dataplane.devices import Devices
-from portwright.agent.dataplane.planner import Planner
-from portwright.agent.dataplane.uplinks import Fabric, Overlay
+from portwright.agent.dataplane.dataplane import Dataplane
+from portwright.agent.dataplane.uplinks import Overlay
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
+from portwright.agent.features.watchdog import WATCHDOG
 from portwright.agent.switch.compare import compare_flows
 from portwright.agent.switch.connection import NO_ANSWER
 from portwright.agent.switch.drift import describe_flow
@@ -22,7 +21,8 @@ from portwright.model import StateObject
 from portwright.openflow import Connection, FlowEntry
 from portwright.ovsdb import Interface
 from portwright.pipeline.manager.manager import Manager
-from portwright.policy import Directory, ProviderChooser
+from portwright.pipeline.manager.quarantine import Failure
+from portwright.policy import Directory
 
 _ATTEMPTS = 20
 _LISTED = 50
@@ -35,6 +35,7 @@ class _Snapshot:
     interfaces: dict[str, Interface]
     overlays: dict[str, Overlay]
     allotments: dict[tuple[str, str], int]
+    failures: list[Failure]
     flows: list[FlowEntry]
     groups: dict[int, bytes]
     meters: dict[int, bytes]
@@ -58,8 +59,8 @@ async def verify(engine: Engine) -> dict[str, Any]:
             engine.drift.suspect({entry.key[0] for entry in snapshot.flows})
             engine.drift.suspect(engine.manager.layout.tables)
     return report | {
-        "pending": sum(map(len, engine.planner.loads.queue)),
-        "quarantined": list(map(str, engine.manager.quarantine)),
+        "pending": engine.dataplane.pending,
+        "quarantined": [*map(str, engine.manager.quarantine), *engine.dataplane.features.failures],
     }
 
 
@@ -69,7 +70,7 @@ async def _quiet_snapshot(engine: Engine) -> _Snapshot | None:
             raise AgentError(NO_ANSWER)
         await engine.settled(())
         async with engine.writing:
-            if engine.planner.loads.queue:
+            if engine.dataplane.has_queued:
                 return None
             if engine.reconciler.is_idle and engine.connection is not None:
                 return await _snapshot(engine, engine.connection)
@@ -83,6 +84,7 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
         dict(engine.switch.devices.interfaces),
         engine.fabric.copy_overlays(),
         dict(engine.keeper.allotments),
+        engine.manager.notification_failures(),
         await connection.dump_flows(),
         await connection.dump_groups(),
         await connection.dump_meters(),
@@ -91,26 +93,27 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
 
 async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
     """In small steps, so that ports are bound meanwhile."""
-    config, directory, devices = engine.config, Directory(snapshot.objects), Devices()
-    manager = Manager(engine.functions(), snapshot.allotments)
-    planner = Planner(directory, ProviderChooser(), config.is_local)
-    fabric = Fabric(config, directory.state, snapshot.overlays)
-    fabric.set_interfaces(snapshot.interfaces)
-    batch = planner.urgent()
-    fabric.fill(batch)
-    manager.update(batch)
-    while planner.loads.queue:
-        manager.update(planner.chunk(CHUNK)[0])
-        await asyncio.sleep(0)
-    for count, (id_, device) in enumerate(devices.update(snapshot.interfaces).items(), 1):
-        planner.set_device(id_, device.ofport if device else None)
-        if count % _PORTS_AT_ONCE == 0:
-            manager.update(planner.urgent())
-            await asyncio.sleep(0)
-    manager.update(planner.urgent())
+    directory, interfaces = Directory(snapshot.objects), list(snapshot.interfaces.items())
+    with WATCHDOG.watching():
+        dataplane = Dataplane(
+            engine.config, engine.loaded, directory, snapshot.overlays, snapshot.allotments
+        )
+    await _settle(dataplane)
+    for start in range(0, len(interfaces), _PORTS_AT_ONCE):
+        dataplane.set_interfaces(dict(interfaces[start : start + _PORTS_AT_ONCE]))
+        await _settle(dataplane)
+    manager = dataplane.manager
+    manager.quarantine_all(snapshot.failures)
     manager.restored()
     manager.confirm()
     return manager
+
+
+async def _settle(dataplane: Dataplane) -> None:
+    while dataplane.has_urgent or dataplane.has_queued:
+        with WATCHDOG.watching():
+            dataplane.step()
+        await asyncio.sleep(0)
 
 
 def _differences(manager: Manager, snapshot: _Snapshot) -> Iterator[tuple[str, str, str]]:

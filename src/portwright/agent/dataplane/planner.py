@@ -16,6 +16,7 @@ from portwright.pipeline.subjects import Batch, BoundPort, Plugged
 from portwright.policy import Directory, PolicyError, ProviderChoice, ProviderChooser, Remote
 
 from .deferred_queue import Backlog
+from .features import FeatureState
 from .groups import Loads
 from .resolve import resolve
 
@@ -24,7 +25,7 @@ Phase: TypeAlias = Literal["waiting", "provider", "complete", "down", "error"]
 
 @dataclass(slots=True)
 class LocalPort:
-    """`bound` is what the state asks for, and `sent` what the last batch said."""
+    """A port of this host: `bound` as the state asks for it, `sent` as the last batch had it."""
 
     bound: BoundPort | None = None
     error: str | None = None
@@ -47,16 +48,22 @@ class LocalPort:
 
 
 class Planner:
+    """Turns changes to the state and to the devices into batches for the flow manager."""
+
     def __init__(
-        self, directory: Directory, chooser: ProviderChooser, is_local: Callable[[Port], bool]
+        self,
+        directory: Directory,
+        chooser: ProviderChooser,
+        is_local: Callable[[Port], bool],
+        features: FeatureState,
     ) -> None:
         self.directory = directory
         self.loads = Loads(directory, chooser)
         self.ports: dict[str, LocalPort] = {}
         # Ports that have been complete. They never go back to their provider rules.
-        self.established: set[str] = set()
-        # Ports whose phase may have changed, for the caller to take.
-        self.changed: set[str] = set()
+        self._established: set[str] = set()
+        self._changed: set[str] = set()
+        self._features = features
         self._chooser = chooser
         self._is_local = is_local
         self._ofports: dict[str, int] = {}
@@ -80,6 +87,23 @@ class Planner:
                 ports.update(dict.fromkeys(self._dependents(key, imposed)))
         self._resolve(ports, (id_ for kind, id_ in before if kind == "security_groups"))
 
+    def refresh(self, ports: Iterable[str]) -> None:
+        """Looks at these ports again, since a feature may have other data for them."""
+        self._resolve(ports, ())
+
+    def take_changed(self) -> set[str]:
+        """The ports whose phase may have changed since the last call."""
+        changed, self._changed = self._changed, set()
+        return changed
+
+    def mark_changed(self, ports: Iterable[str]) -> None:
+        self._changed.update(ports)
+
+    def restore_established(self, stored: set[str]) -> set[str]:
+        """Takes the ports that were complete before a restart. Returns those that are gone."""
+        self._established |= stored & self.ports.keys()
+        return stored - self.ports.keys()
+
     def set_device(self, port_id: str, ofport: int | None) -> None:
         if ofport is None:
             self._ofports.pop(port_id, None)
@@ -98,7 +122,7 @@ class Planner:
             local = self.ports[id_]
             if local.bound is None or not self._can_open(id_, local):
                 self._send(batch, id_, None)
-            elif id_ not in self.established:
+            elif id_ not in self._established:
                 new.append(id_)
             else:
                 if not self._only_gains_allows(local.sent, local.bound):
@@ -164,12 +188,14 @@ class Planner:
             local.bound = local.error = None
             if port is not None and is_local:
                 try:
-                    local.bound = resolve(port, self.directory)
+                    local.bound = self._features.with_data(resolve(port, self.directory))
                 except PolicyError as error:
                     local.error = str(error)
                 for group in local.groups:
                     self.loads.use(id_, group, port.project_id)
                     groups[group] = None
+            else:
+                self._features.forget_port(id_)
             self._dirty[id_] = None
         for group in groups:
             self.loads.refresh(group)
@@ -197,7 +223,7 @@ class Planner:
             return False
         if any(self.directory.state.security_groups[group].partial for group in local.groups):
             return False
-        self.established.add(id_)
+        self._established.add(id_)
         self._send(batch, id_, local.bound, whole=True)
         return True
 
@@ -224,12 +250,12 @@ class Planner:
         if plugged != local.sent:
             batch.ports[id_] = local.sent = plugged
         local.capped = False
-        self.changed.add(id_)
+        self._changed.add(id_)
         self._early.discard(id_)
         if port is None:
             if local.bound is None and local.error is None:
                 del self.ports[id_]
-                self.established.discard(id_)
+                self._established.discard(id_)
             return
         if port.provider_rules is not None:
             self._early.add(id_)

@@ -1,6 +1,6 @@
 """From a port in the state to the port that functions see, or the reason why there is none."""
 
-from portwright.model import DIRECTIONS, AddressGroup, Network, Port, QosRule, State
+from portwright.model import DIRECTIONS, AddressGroup, Port
 from portwright.pipeline import BoundPort
 from portwright.policy import MAX_LOOKUPS, Directory, PolicyError, PortPolicy
 
@@ -14,7 +14,7 @@ def resolve(port: Port, directory: Directory) -> BoundPort:
     if network.fault is not None:
         raise PolicyError(f"network {network.id} is invalid: {network.fault}")
     _check_groups(policy, directory)
-    return BoundPort(port, network, policy, _qos(port, network, directory.state))
+    return BoundPort(port, network, policy)
 
 
 def _check_groups(policy: PortPolicy, directory: Directory) -> None:
@@ -31,15 +31,3 @@ def _check_groups(policy: PortPolicy, directory: Directory) -> None:
         target = directory.state.get(remote)
         if isinstance(target, AddressGroup) and target.fault is not None:
             raise PolicyError(f"a deny rule's address group {remote.id} is invalid: {target.fault}")
-
-
-def _qos(port: Port, network: Network, state: State) -> tuple[QosRule, ...]:
-    # As in Neutron, a network's policy spares its routers and DHCP servers.
-    id_ = port.qos_policy_id or (None if port.trusted else network.qos_policy_id)
-    if id_ is None:
-        return ()
-    if (policy := state.qos_policies.get(id_)) is None:
-        raise PolicyError(f"QoS policy {id_} does not exist")
-    if policy.fault is not None:
-        raise PolicyError(f"QoS policy {id_} cannot be enforced: {policy.fault}")
-    return policy.rules

@@ -36,13 +36,18 @@ class BridgeTaken(AgentError):
 
 
 class Switch:
+    """The database and OpenFlow connections. `on_interfaces` must update `devices`."""
+
     def __init__(
-        self, config: Config, on_devices: Callable[[dict[str, Interface | None]], None]
+        self,
+        config: Config,
+        devices: Devices,
+        on_interfaces: Callable[[dict[str, Interface | None]], None],
     ) -> None:
-        self.devices = Devices()
+        self.devices = devices
         self.datapath: str = config.datapath or "system"
         self._config = config
-        self._on_devices = on_devices
+        self._on_interfaces = on_interfaces
         self._database: Database | None = None
         self._database_changed = asyncio.Event()
         self._complaint = ""
@@ -73,7 +78,7 @@ class Switch:
             nonlocal first
             gone = dict.fromkeys(self.devices.interfaces) if first else {}
             first = False
-            self._on_devices(self.devices.update(gone | changes))
+            self._on_interfaces(gone | changes)
 
         try:
             if not await database.lock(config.bridge):

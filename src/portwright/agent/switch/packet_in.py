@@ -2,11 +2,16 @@
 
 import logging
 import time
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
 from portwright import openflow
 from portwright.agent.config import Config
+from portwright.agent.dataplane.dataplane import Dataplane
+from portwright.agent.features.tasks import TimeShare
+from portwright.agent.features.watchdog import WATCHDOG
 from portwright.openflow import Connection, PacketIn
 from portwright.openflow import actions as wire
 from portwright.openflow.fields import XREGS
@@ -17,57 +22,103 @@ from portwright.pipeline import (
     BoundPort,
     Drops,
     FlowError,
+    Function,
     PacketEvent,
     Record,
 )
-from portwright.pipeline.manager.manager import Manager
+from portwright.pipeline.manager.compiler import cause_of
 from portwright.pipeline.registers import DROPPED_IN
-from portwright.policy import Directory, decide
+from portwright.policy import decide
 
-# Meters limit each port. This limits them all together: a handler gets a fifth of the agent's time.
-_SHARE = 0.2
-_BURST_SECONDS = 0.25
+log = logging.getLogger(__name__)
+
 # Stops a handler that never stops yielding.
 _MAX_REPLIES = 64
 _ETHERNET_HEADER = 14
+_LARGEST_FRAME = 65_000
+_SECONDS_BETWEEN_TRACEBACKS = 10.0
 
 
 class PacketHandler:
-    def __init__(self, config: Config, directory: Directory) -> None:
-        self._config = config
-        self._directory = directory
-        self._paid_until: dict[str, float] = {}
+    """Packet-in and packet-out for functions and features' tasks.
 
-    def handle(
-        self, packet: PacketIn, manager: Manager, connection: Connection
-    ) -> list[tuple[str, str, Exception]]:
-        """Returns the function, the port and the error, if the function raised one."""
+    Meters limit each port, and a `TimeShare` limits each function over all ports. An exception in
+    `on_packet` loses that packet and changes no flow, since any guest can send a packet.
+    `receivers` take the packets of functions that have no `on_packet`, by the function's name.
+    """
+
+    def __init__(self, config: Config, dataplane: Dataplane) -> None:
+        self.receivers: dict[str, Callable[[PacketEvent], None]] = {}
+        self._config = config
+        self._dataplane = dataplane
+        self._shares: dict[str, TimeShare] = defaultdict(TimeShare)
+        self._quiet_until: dict[str, float] = {}
+
+    def handle(self, packet: PacketIn, connection: Connection) -> None:
+        manager, start = self._dataplane.manager, time.monotonic()
         name, _, topic = packet.userdata.decode(errors="replace").partition(":")
         function = manager.layout.functions.get(name)
-        start = time.monotonic()
-        paid_until = max(self._paid_until.get(name, 0), start - _BURST_SECONDS / _SHARE)
-        if function is None or paid_until > start:
-            return []
-        event = self._event(packet, topic, manager)
-        if event is None:
-            return []
+        if function is None or self._shares[name].debt():
+            return
+        if (event := self._event(packet, topic)) is None:
+            return
         # A quarantined function's `Drops` table still sees the port's packets.
         if any(failed.function == name for failed in manager.consequence(event.port.id).bypassed):
-            return []
+            return
         try:
-            for count, reply in enumerate(function.on_packet(event)):
-                if count == _MAX_REPLIES:
-                    raise FlowError(f"on_packet yielded more than {_MAX_REPLIES} replies")
-                _act(reply, name, event.port.id, manager, connection)
+            if name in self.receivers and type(function).on_packet is Function.on_packet:
+                self.receivers[name](event)
+            with WATCHDOG.watching():
+                self._answer(function, event, connection)
         except Exception as error:
             if not connection.closed.done():
-                return [(name, event.port.id, error)]
+                self._complain(name, event.port.id, error)
         finally:
-            self._paid_until[name] = paid_until + (time.monotonic() - start) / _SHARE
-        return []
+            self._shares[name].charge(start)
 
-    def _event(self, packet: PacketIn, topic: str, manager: Manager) -> PacketEvent | None:
+    def send(self, port_id: str, frame: bytes, connection: Connection) -> bool:
+        """Hands a frame to a port's ingress functions, if the port is up."""
+        if not _ETHERNET_HEADER <= len(frame) <= _LARGEST_FRAME:
+            raise FlowError(f"an answer of {len(frame)} bytes is no Ethernet frame")
+        manager = self._dataplane.manager
+        number = manager.port_number(port_id)
+        if number is None or port_id not in manager.ports or connection.closed.done():
+            return False
+        bits = manager.layout.bits[DESTINATION]
+        mask = (1 << bits.width) - 1 << bits.offset
+        address = wire.SetField(bits.field, number << bits.offset, mask)
+        connection.post(openflow.packet_out(frame, [address, wire.Resubmit(0)]))
+        return True
+
+    def _answer(self, function: Function, event: PacketEvent, connection: Connection) -> None:
+        for count, reply in enumerate(function.on_packet(event)):
+            if count == _MAX_REPLIES:
+                raise FlowError(f"on_packet yielded more than {_MAX_REPLIES} replies")
+            if isinstance(reply, Record):
+                logger = logging.getLogger(f"portwright.function.{function.name}")
+                logger.info("%s", reply.message, extra={"fields": reply.fields})
+            elif isinstance(reply, Answer):
+                self.send(event.port.id, reply.frame, connection)
+            else:
+                raise FlowError(
+                    f"on_packet yielded {reply!r}, which is neither an Answer nor a Record"
+                )
+
+    def _complain(self, function: str, port_id: str, error: Exception) -> None:
+        if (now := time.monotonic()) >= self._quiet_until.get(function, 0):
+            self._quiet_until[function] = now + _SECONDS_BETWEEN_TRACEBACKS
+            log.error(
+                "function %s lost a packet of port %s: %s",
+                function,
+                port_id,
+                cause_of(error),
+                exc_info=error,
+                extra={"function": function, "port": port_id},
+            )
+
+    def _event(self, packet: PacketIn, topic: str) -> PacketEvent | None:
         """`None` unless the packet is a bound port's."""
+        manager = self._dataplane.manager
         words = dict.fromkeys(XREGS, 0) | {field: value for field, value, _ in packet.terms}
         registers = manager.read_registers((f, value, f.full_mask) for f, value in words.items())
         plugged = manager.ports.get(cast(str, registers[PORT]))
@@ -80,27 +131,12 @@ class PacketHandler:
         explain = partial(
             decide,
             plugged.port.policy,
-            directory=self._directory,
+            directory=self._dataplane.directory,
             filter_multicast=self._config.firewall.filter_multicast,
         )
         return PacketEvent(topic, packet.frame, plugged.port, dropped_by, explain)
 
     def _is_current(self, port: BoundPort) -> bool:
         """A packet may arrive just after one of its port's groups has left the state."""
-        groups = self._directory.state.security_groups
+        groups = self._dataplane.state.security_groups
         return all(ranked.group in groups for ranked in port.policy.groups)
-
-
-def _act(reply: object, function: str, port: str, manager: Manager, connection: Connection) -> None:
-    if isinstance(reply, Record):
-        logger = logging.getLogger(f"portwright.function.{function}")
-        logger.info("%s", reply.message, extra={"fields": reply.fields})
-    elif not isinstance(reply, Answer):
-        raise FlowError(f"on_packet yielded {reply!r}, which is neither an Answer nor a Record")
-    elif len(reply.frame) < _ETHERNET_HEADER:
-        raise FlowError(f"an Answer of {len(reply.frame)} bytes is no Ethernet frame")
-    else:
-        bits, number = manager.layout.bits[DESTINATION], manager.port_number(port) or 0
-        mask = (1 << bits.width) - 1 << bits.offset
-        address = wire.SetField(bits.field, number << bits.offset, mask)
-        connection.post(openflow.packet_out(reply.frame, [address, wire.Resubmit(0)]))

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from portwright.agent.dataplane.dataplane import Dataplane
 from portwright.agent.dataplane.deferred_queue import Backlog
 from portwright.agent.dataplane.planner import Planner
 from portwright.model import Key
 
 
 class _Debt:
-    """What one load owed at one moment."""
+    """What one group or remote still had in the queue when a caller began to wait."""
 
     def __init__(self, load: Backlog[Any], *, additions: bool) -> None:
         self._load = load
@@ -41,7 +42,10 @@ class _Waiter:
 
 
 class Waiters:
-    def __init__(self) -> None:
+    """The callers who are waiting, as for `apply --wait`."""
+
+    def __init__(self, dataplane: Dataplane) -> None:
+        self._dataplane = dataplane
         self._waiting: list[_Waiter] = []
 
     def add(self, keys: Sequence[Key] | None) -> asyncio.Future[None]:
@@ -57,20 +61,21 @@ class Waiters:
             waiter.planned, waiter.debts = False, None
 
     def mark_planned(self) -> None:
-        """The provider lane holds nothing more of those who wait now."""
+        """Call it when the provider lane is about to take, or has taken, all changes so far."""
         for waiter in self._waiting:
             waiter.planned = True
 
-    def satisfied(self, planner: Planner) -> list[asyncio.Future[None]]:
+    def satisfied(self) -> list[asyncio.Future[None]]:
         """Those who may be released once all that was planned is in the switch."""
         self._forget_finished()
         planned = [waiter for waiter in self._waiting if waiter.planned]
         for waiter in planned:
             if waiter.debts is None:
-                waiter.debts = _debts(waiter.keys, planner)
+                waiter.debts = _debts(waiter.keys, self._dataplane.planner)
             while waiter.debts and waiter.debts[-1].is_paid():
                 waiter.debts.pop()
-        return [waiter.done for waiter in planned if not waiter.debts]
+        is_loading = self._dataplane.features.is_loading
+        return [w.done for w in planned if not (w.debts or is_loading(w.keys))]
 
     def _forget_finished(self) -> None:
         self._waiting = [waiter for waiter in self._waiting if not waiter.done.done()]

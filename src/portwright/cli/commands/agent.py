@@ -43,7 +43,7 @@ def agent(
 
     from portwright.agent import main as process
     from portwright.agent.config import load_config
-    from portwright.agent.extensions import idle_sections
+    from portwright.agent.features.loading import idle_sections
     from portwright.agent.logs import log_to_stderr
     from portwright.pipeline import PipelineError
 

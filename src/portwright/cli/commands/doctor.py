@@ -64,16 +64,19 @@ def _bridge(settings: "Config") -> str:
 
 
 def _check_settings(settings: "Config") -> "Check":
+    from portwright.agent.dataplane.dry_run import compile_state
     from portwright.agent.errors import ConfigError
-    from portwright.agent.extensions import idle_sections, load_functions
+    from portwright.agent.features.loading import idle_sections, load_features
     from portwright.cli.host_checks import Check
     from portwright.pipeline import PipelineError
-    from portwright.pipeline.manager.manager import Manager
 
     try:
-        functions = Manager(load_functions(settings)).layout.functions
+        loaded = load_features(settings)
+        functions = compile_state(settings, loaded, ()).manager.layout.functions
     except (ConfigError, PipelineError) as error:
         return Check("settings", "failed", str(error), "install, correct or disable the extension")
+    if loaded.broken:
+        return Check("settings", "warning", "; ".join(loaded.broken.values()), "mend or remove it")
     if idle := idle_sections(settings):
         return Check("settings", "warning", "; ".join(idle), "list it, or remove its settings")
     return Check("settings", "ok", f"they make a pipeline of {len(functions)} functions")

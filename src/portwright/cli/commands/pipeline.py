@@ -79,8 +79,8 @@ def _offline(config: Path | None, files: list[Path], check: bool) -> Any:
 
     from portwright.agent.api.flows import describe_pipeline
     from portwright.agent.config import load_config
-    from portwright.agent.dataplane.offline import rehearse
-    from portwright.agent.extensions import idle_sections, load_functions
+    from portwright.agent.dataplane.dry_run import compile_state
+    from portwright.agent.features.loading import idle_sections, load_features
     from portwright.cli.files import read_files
     from portwright.model import InvalidState
     from portwright.pipeline import PipelineError
@@ -89,7 +89,7 @@ def _offline(config: Path | None, files: list[Path], check: bool) -> Any:
     for warning in idle_sections(settings):
         print_warning(warning)
     try:
-        manager = rehearse(settings, load_functions(settings), document.objects)
+        manager = compile_state(settings, load_features(settings), document.objects).manager
     except InvalidState as invalid:
         raise InvalidState(map(document.locate, invalid.problems)) from None
     except PipelineError as error:

@@ -10,7 +10,7 @@ from portwright.cli.client import Client
 from portwright.cli.files import read_files
 from portwright.cli.options import FilesArgument, JsonOption, PruneOption, SocketOption
 from portwright.cli.output import counted, print_json, print_line
-from portwright.model import NOUNS, Document
+from portwright.model import NOUNS, Document, key_of
 
 from .apply import submit
 
@@ -39,7 +39,7 @@ def plan(
 
 
 def _work_out(client: Client, document: Document, prune: bool) -> Any:
-    from portwright.agent.dataplane.dry_run import Forecast
+    from portwright.agent.dataplane.dry_run import compile_snapshot, flow_changes
     from portwright.agent.dataplane.snapshot import Snapshot
     from portwright.audit import object_changes, port_changes
 
@@ -49,10 +49,10 @@ def _work_out(client: Client, document: Document, prune: bool) -> Any:
     report: dict[str, Any] = {"objects": [], "ports": [], "flows": [], "warnings": []}
     if change:
         after.apply(change)
-        forecast = Forecast(snapshot)
-        was_closed = forecast.closed_ports()
-        report["flows"] = forecast.apply(change)
-        closed = forecast.closed_ports()
+        dataplane = compile_snapshot(snapshot)
+        was_closed = dict(dataplane.closed_ports())
+        report["flows"] = flow_changes(dataplane, change)
+        closed = dict(dataplane.closed_ports())
         report["objects"] = object_changes(before.state, change)
         is_local = snapshot.settings.is_local
         report["ports"] = port_changes(before, after, is_local, (was_closed, closed))
@@ -60,6 +60,7 @@ def _work_out(client: Client, document: Document, prune: bool) -> Any:
             value.id for value in change.put if after.state.security_groups.get(value.id) is value
         )
         report["warnings"] = [warning for id_ in groups for warning in after.warnings(id_)]
+        report["warnings"] += dataplane.features.object_warnings(map(key_of, change.put))
         report["warnings"] += [
             f"port {id_} would be closed: {cause}"
             for id_, cause in closed.items()

@@ -51,7 +51,11 @@ class Refusal:
 
 
 class Manager:
-    def __init__(self, functions: Iterable[Function], stored: Stored | None = None) -> None:
+    def __init__(
+        self, functions: Iterable[Function], stored: Stored | None = None, *, notifies: bool = False
+    ) -> None:
+        """Only one that `notifies` calls `port_changed` and `network_changed`."""
+        self._notifies = notifies
         self._allotments = Allotments(stored or {})
         chain = with_stages(ordered(functions, reserved=["chain", *(s.name for s in STAGES)]))
         self.layout = Layout(chain, self._allotments)
@@ -137,11 +141,14 @@ class Manager:
         self._attach(())
         return found
 
-    def fail(self, function: str, port_id: str, error: Exception) -> None:
-        """Quarantines a function for a port, until that port changes."""
-        if port_id in self.ports:
-            self.quarantine.add(_EVENTS, Failure(function, Scope("port", port_id), cause_of(error)))
-            self._attach(())
+    def notification_failures(self) -> list[Failure]:
+        """The failures in `port_changed` and `network_changed`, which no compile finds again."""
+        return self.quarantine.of_unit(_EVENTS)
+
+    def quarantine_all(self, failures: Iterable[Failure]) -> None:
+        for failure in failures:
+            self.quarantine.add(_EVENTS, failure)
+        self._attach(())
 
     def consequence(self, port_id: str) -> Consequence:
         return self._consequences.get(port_id, Consequence())
@@ -260,6 +267,8 @@ class Manager:
                 self.compiler.add(name, subject)
 
     def _notify(self, call: Callable[[Function], None], scope: Scope, *, stays: bool) -> None:
+        if not self._notifies:
+            return
         self.quarantine.clear(scope, _EVENTS)
         for function in self.layout.functions.values():
             try:

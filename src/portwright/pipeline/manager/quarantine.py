@@ -64,6 +64,9 @@ class Quarantine:
             if not self._failures[scope]:
                 del self._failures[scope]
 
+    def of_unit(self, unit: Hashable) -> list[Failure]:
+        return [f for units in self._failures.values() for f in units.get(unit, {}).values()]
+
     def holds(self, function: str, scope: Scope, unit: Hashable) -> bool:
         """Whether the function is not to be asked for this unit's flows."""
         failures = self._failures

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
+from portwright.functions import EgressFirewall, IngressFirewall
 from portwright.pipeline import (
     COPIED,
     EGRESS,
@@ -26,8 +27,6 @@ from portwright.pipeline import (
     on_port,
     parse_frame,
 )
-
-from .firewall import EgressFirewall, IngressFirewall
 
 
 class LogSettings(Settings, frozen=True):

@@ -1,0 +1,140 @@
+"""The one path from the desired state and the devices to flows. No I/O.
+
+The agent, `plan`, `verify`, `pipeline --check` and the tests all compile through it, so they
+cannot disagree. Give it changes and devices, and call `compile_urgent` and `next_chunk`, or just
+`settle`. The differences that the switch needs then wait in `manager.pending()`.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from portwright.agent.config import Config
+from portwright.agent.features.loading import LoadedFeatures
+from portwright.model import Change
+from portwright.ovsdb import Interface
+from portwright.pipeline.manager.ids import Stored
+from portwright.pipeline.manager.manager import Manager
+from portwright.pipeline.subjects import Batch
+from portwright.policy import Directory
+
+from .deferred_queue import CHUNK
+from .devices import Devices
+from .features import FeatureState
+from .planner import Planner
+from .uplinks import Fabric, Overlay
+
+
+class Dataplane:
+    """The planner, the uplinks, the features and the flow manager, working on one state.
+
+    `ids` are the numbers that are allocated already. Only a `live` dataplane calls the hooks of
+    functions that act on the world, `port_changed` and `network_changed`.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        loaded: LoadedFeatures,
+        directory: Directory,
+        overlays: Mapping[str, Overlay] | None = None,
+        ids: Stored | None = None,
+        *,
+        live: bool = False,
+    ) -> None:
+        self.directory = directory
+        self.state = directory.state
+        self.devices = Devices()
+        self.fabric = Fabric(config, self.state, dict(overlays or {}))
+        self._config = config
+        self._loaded = loaded
+        self._ids = ids
+        self._live = live
+        self._features_turn = False
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Forgets what was compiled, for a switch that is empty.
+
+        It replaces `manager`, `planner` and `features`, so keep none of them across an `await`.
+        """
+        config = self._config
+        self.manager = Manager(self._loaded.functions(), self._ids, notifies=self._live)
+        self.features = FeatureState(config, self._loaded.features, self.state)
+        self.features.refresh()
+        self.planner = Planner(
+            self.directory, config.provider.chooser(), config.is_local, self.features
+        )
+        self.fabric.start_over()
+        self._plug({id_: self.devices.device(id_) for id_ in self.devices.port_ids()})
+
+    def apply(self, change: Change) -> None:
+        self.fabric.before(change)
+        self.features.before(change)
+        self.planner.apply(change)
+        self.planner.refresh(self.features.refresh())
+
+    def set_interfaces(
+        self, changes: Mapping[str, Interface | None]
+    ) -> dict[str, Interface | None]:
+        """Takes changes to the bridge's interfaces. Returns the ports whose device has changed."""
+        devices = self.devices.update(changes)
+        self._plug(devices)
+        self.fabric.set_interfaces(self.devices.interfaces)
+        return devices
+
+    @property
+    def has_urgent(self) -> bool:
+        """Whether the provider lane has work."""
+        return self.planner.has_urgent or self.fabric.has_urgent
+
+    @property
+    def has_queued(self) -> bool:
+        """Whether the deferred queue has work."""
+        return bool(self.planner.loads.queue) or self.features.has_queued
+
+    @property
+    def pending(self) -> int:
+        """How many rules, members and items are in the deferred queue."""
+        return sum(map(len, self.planner.loads.queue)) + self.features.pending
+
+    def compile_urgent(self) -> None:
+        """Compiles the provider lane's work, which must reach the switch as one bundle."""
+        batch = self.planner.urgent()
+        self.fabric.fill(batch)
+        self.manager.update(batch)
+
+    def next_chunk(self, flows: int = CHUNK) -> tuple[Batch, int]:
+        """The queue's next batch for `manager.update`, and how many flows it adds.
+
+        Call it only while nothing is urgent. Security groups and features take turns.
+        """
+        self._features_turn = not (self._features_turn and self.planner.loads.queue)
+        if not (flows and self._features_turn and self.features.has_queued):
+            return self.planner.chunk(flows)
+        batch = self.features.chunk(flows)
+        self.planner.refresh(self.features.refresh())
+        return batch, len(batch.add)
+
+    def step(self, flows: int = CHUNK) -> bool:
+        """Compiles the provider lane, or else one chunk. Returns whether there was any work."""
+        if self.has_urgent:
+            self.compile_urgent()
+        elif self.has_queued:
+            self.manager.update(self.next_chunk(flows)[0])
+        else:
+            return False
+        return True
+
+    def settle(self) -> None:
+        """Compiles all that is left."""
+        while self.step():
+            pass
+
+    def closed_ports(self) -> Iterator[tuple[str, str]]:
+        """The local ports that are in error, with the cause."""
+        for id_, local in self.planner.ports.items():
+            if cause := local.error or self.manager.consequence(id_).closed_by:
+                yield id_, str(cause)
+
+    def _plug(self, devices: Mapping[str, Interface | None]) -> None:
+        for id_, device in devices.items():
+            self.planner.set_device(id_, device.ofport if device else None)

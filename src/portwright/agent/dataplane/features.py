@@ -1,0 +1,233 @@
+"""Calls the features' pure hooks, and keeps their answers up to date.
+
+A hook is called again only when something that it read has changed. One that raises keeps its last
+good answer and gets a warning. The exception is the `port_data` of a feature that filters, which
+closes the port: its last answer might allow what the new policy denies.
+"""
+
+import logging
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from portwright.agent.config import Config
+from portwright.feature import Feature, SwitchPort
+from portwright.model import NOUNS, Change, Key, State, StateObject, key_of
+from portwright.pipeline import BoundPort, FlowError, Slot
+from portwright.pipeline.manager.compiler import cause_of
+from portwright.pipeline.subjects import Batch, Item
+from portwright.policy import PolicyError
+
+from .dependencies import Dependencies, RecordingView
+from .item_sets import ItemSet, Progress
+
+log = logging.getLogger(__name__)
+
+MAX_RESOURCES = 10_000
+# Listing an item costs a fraction of compiling its flow.
+_LISTED_PER_FLOW = 4
+
+
+class Call(NamedTuple):
+    """One hook of one feature, for one port or object."""
+
+    feature: str
+    hook: Literal["port_data", "items", "resources"]
+    key: Key
+
+
+class FeatureState:
+    """What the features have made of the state: data on ports, items, and switch resources."""
+
+    def __init__(self, config: Config, features: Sequence[Feature], state: State) -> None:
+        self.resources: dict[Call, tuple[SwitchPort, ...]] = {}
+        self._config = config
+        self._state = state
+        self._on_ports = [feature for feature in features if _overrides(feature, "port_data")]
+        self._owners = {kind.section: f for f in features for kind in f.kinds}
+        self._dependencies: Dependencies[Call] = Dependencies()
+        self._data: dict[Call, object] = {}
+        self._views: dict[Call, RecordingView] = {}
+        self._failures: dict[Call, str] = {}
+        self._due: set[Call] = set()
+        self._changed_resources: set[Call] = set()
+        self._sets: dict[Key, ItemSet] = {}
+        # The sets that have work left, in the order of their turns.
+        self._queue: dict[Key, ItemSet] = {}
+        self._loaded: dict[Key, StateObject] = {}
+        for section in self._owners:
+            self._mark_due((section, id_) for id_ in state.of_kind(section))
+
+    def view(self) -> RecordingView:
+        """A view that nothing depends on, for a task or a status line."""
+        return RecordingView(self._config, self._state, self._loaded)
+
+    def before(self, change: Change) -> None:
+        """Notes what a change affects, while the state does not have it yet."""
+        self._due |= self._dependencies.affected(self._state, change)
+        self._mark_due((*change.remove, *map(key_of, change.put)))
+
+    def refresh(self) -> set[str]:
+        """Repeats the calls that are due for objects. Returns the ports that are due."""
+        due, self._due = self._due, set()
+        for call in sorted(due):
+            if call.hook == "items":
+                self._list_items(call)
+            elif call.hook == "resources":
+                self._list_resources(call)
+        return {call.key[1] for call in due if call.hook == "port_data"}
+
+    def with_data(self, port: BoundPort) -> BoundPort:
+        """Raises `PolicyError` if the port must stay closed."""
+        data = {}
+        for feature in self._on_ports:
+            call = Call(feature.name, "port_data", ("ports", port.id))
+            try:
+                self._data[call] = feature.port_data(port, self._begin(call))
+            except Exception as error:
+                self._fail(call, error)
+                if any(function.slot is Slot.FILTER for function in feature.functions):
+                    raise PolicyError(self._failures.pop(call)) from None
+            if (value := self._data.get(call)) is not None:
+                data[feature.name] = value
+        # `BoundPort.qos` is a released name for what that feature attaches.
+        return replace(port, data=tuple(data.values()), qos=data.get("qos", ())) if data else port
+
+    def forget_port(self, id_: str) -> None:
+        for feature in self._on_ports:
+            call = Call(feature.name, "port_data", ("ports", id_))
+            self._end(call)
+            self._data.pop(call, None)
+
+    def port_warnings(self, id_: str) -> list[str]:
+        calls = (Call(feature.name, "port_data", ("ports", id_)) for feature in self._on_ports)
+        return [warning for call in calls for warning in self._warnings(call)]
+
+    def object_warnings(self, keys: Iterable[Key]) -> Iterator[str]:
+        for key in keys:
+            if (owner := self._owners.get(key[0])) is not None:
+                for call in (Call(owner.name, "items", key), Call(owner.name, "resources", key)):
+                    yield from (f"{NOUNS[key[0]]} {key[1]}: {w}" for w in self._warnings(call))
+
+    @property
+    def failures(self) -> list[str]:
+        return [f"{NOUNS[c.key[0]]} {c.key[1]}: {cause}" for c, cause in self._failures.items()]
+
+    def take_changed_resources(self) -> dict[Call, tuple[SwitchPort, ...]]:
+        changed, self._changed_resources = self._changed_resources, set()
+        return {call: self.resources.get(call, ()) for call in changed}
+
+    @property
+    def has_queued(self) -> bool:
+        return bool(self._queue)
+
+    @property
+    def pending(self) -> int:
+        return sum(map(len, self._queue.values()))
+
+    def is_loading(self, keys: Sequence[Key] | None) -> bool:
+        """Whether items of these objects, of any with `None`, or of a deleted one are queued."""
+        wanted = set(self._queue if keys is None or not self._queue else keys)
+        return any(key in wanted or self._state.get(key) is None for key in self._queue)
+
+    def chunk(self, count: int) -> Batch:
+        """Up to `count` items of the set whose turn it is. Call `refresh` after it."""
+        key, items = next(iter(self._queue.items()))
+        feature, batch = self._owners[key[0]], Batch()
+        item = partial(Item, feature.name, frozenset(kind.name for kind in feature.functions))
+        if items.progress is Progress.LISTING:
+            try:
+                items.list_some(count * _LISTED_PER_FLOW)
+            except Exception as error:
+                items.abandon()
+                self._fail(Call(feature.name, "items", key), error)
+        if items.progress is Progress.ADDING:
+            batch.add += map(item, items.take_missing(count))
+            if items.progress is not Progress.ADDING:
+                self._set_loaded(key)
+        elif items.progress is Progress.REMOVING:
+            batch.remove += map(item, items.take_stale(count))
+        del self._queue[key]
+        if items.progress is not Progress.DONE:
+            self._queue[key] = items
+        elif self._state.get(key) is None:
+            del self._sets[key]
+        return batch
+
+    def _mark_due(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            if (owner := self._owners.get(key[0])) is not None:
+                calls = Call(owner.name, "items", key), Call(owner.name, "resources", key)
+                self._due.update(call for call in calls if _overrides(owner, call.hook))
+
+    def _list_items(self, call: Call) -> None:
+        key, value = call.key, self._state.get(call.key)
+        feature, view = self._owners[key[0]], self._begin(call)
+
+        def lazily() -> Iterator[Hashable]:
+            yield from feature.items(value, view)
+
+        items = self._queue[key] = self._sets.setdefault(key, ItemSet())
+        items.replace(() if value is None else lazily())
+        if value is None:
+            self._end(call)
+
+    def _set_loaded(self, key: Key) -> None:
+        if (value := self._state.get(key)) is None:
+            self._loaded.pop(key, None)
+        else:
+            self._loaded[key] = value
+        readers = self._dependencies.readers(("loaded", *key))
+        self._due.update(call for call in readers if call.hook != "items")
+
+    def _list_resources(self, call: Call) -> None:
+        self._changed_resources.add(call)
+        if (value := self._state.get(call.key)) is None:
+            self._end(call)
+            self.resources.pop(call, None)
+            return
+        try:
+            wanted = self._owners[call.key[0]].resources(value, self._begin(call))
+            self.resources[call] = _checked(wanted)
+        except Exception as error:
+            self._fail(call, error)
+
+    def _begin(self, call: Call) -> RecordingView:
+        self._end(call)
+        note = partial(self._dependencies.note, call)
+        view = self._views[call] = RecordingView(self._config, self._state, self._loaded, note)
+        return view
+
+    def _end(self, call: Call) -> None:
+        self._dependencies.forget(call)
+        self._views.pop(call, None)
+        self._failures.pop(call, None)
+
+    def _fail(self, call: Call, error: Exception) -> None:
+        # One fault in a feature usually shows for many ports, and one traceback is enough.
+        if not any(other.feature == call.feature for other in self._failures):
+            log.error("feature %s failed in %s", call.feature, call.hook, exc_info=error)
+        self._failures[call] = f"feature {call.feature} failed in {call.hook}: {cause_of(error)}"
+
+    def _warnings(self, call: Call) -> list[str]:
+        if (failure := self._failures.get(call)) is not None:
+            return [f"{failure}; its last good result stands"]
+        return self._views[call].warnings if call in self._views else []
+
+
+def _overrides(feature: Feature, hook: str) -> bool:
+    return getattr(type(feature), hook) is not getattr(Feature, hook)
+
+
+def _checked(resources: Iterable[object]) -> tuple[SwitchPort, ...]:
+    checked = []
+    for resource in islice(resources, MAX_RESOURCES + 1):
+        if not isinstance(resource, SwitchPort):
+            raise FlowError(f"it yielded {resource!r}, which is not a switch resource")
+        checked.append(resource)
+    if len(checked) > MAX_RESOURCES:
+        raise FlowError(f"it yielded more than {MAX_RESOURCES:,} resources")
+    return tuple(checked)

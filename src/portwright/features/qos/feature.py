@@ -1,0 +1,41 @@
+"""Which QoS rules hold for a port."""
+
+from portwright.feature import Feature, StateView
+from portwright.model import QosPolicy, QosRule
+from portwright.pipeline import BoundPort
+
+from .bandwidth import BANDWIDTH
+from .dscp import DscpMarking
+
+# As in Neutron, a network's policy spares its DHCP servers and routers, but not routers' gateways.
+_INFRASTRUCTURE = ("network:", "neutron:")
+_GATEWAYS = ("network:router_gateway", "network:floatingip_agent_gateway")
+
+
+class Qos(Feature):
+    """Enforces a port's QoS policy, or else its network's.
+
+    A policy is no filter, so one that is missing or invalid leaves the port working.
+    """
+
+    name = "qos"
+    kinds = (QosPolicy,)
+    functions = (DscpMarking, *BANDWIDTH)
+    on_by_default = True
+
+    def port_data(self, port: BoundPort, state: StateView) -> tuple[QosRule, ...] | None:
+        """Functions find the rules in `port.qos`."""
+        if (id_ := _policy_id(port)) is None:
+            return None
+        if (policy := state.get(QosPolicy, id_)) is None:
+            state.warn(f"QoS policy {id_} does not exist, so the port goes without it")
+            return None
+        if policy.fault is not None:
+            state.warn(f"only a part of QoS policy {id_} is enforced: {policy.fault}")
+        return policy.rules
+
+
+def _policy_id(port: BoundPort) -> str | None:
+    owner = port.port.device_owner
+    inherits = owner.startswith(_GATEWAYS) or not owner.startswith(_INFRASTRUCTURE)
+    return port.port.qos_policy_id or (port.network.qos_policy_id if inherits else None)
