@@ -94,6 +94,18 @@ def test_binding_shows_the_stored_binding_or_the_reasons(agent):
     assert agent.cli("binding", "nobody").returncode == 2
 
 
+def test_status_names_no_driver_for_a_port_that_came_bound(agent):
+    agent.apply(state({"binding:vif_type": "ovs"}))
+    assert "ovs, as the port gives it" in agent.cli("status", "web-1").stdout
+
+
+def test_a_port_of_another_host_is_plugged_only_as_incoming(sandbox, agent):
+    agent.apply(state({"binding:host_id": "elsewhere"}))
+    assert "belongs to host elsewhere" in agent.cli("plug", "web-1").stderr
+    assert agent.cli("plug", "web-1", "--incoming").returncode == 0
+    assert "portwright-incoming" in sandbox.vsctl("get", "Interface", "tapweb-1", "external_ids")
+
+
 def test_new_settings_bind_only_what_was_unbound(sandbox):
     flat = {"id": "net", "provider:network_type": "flat", "provider:physical_network": "lab"}
     agent = sandbox.start_agent()

@@ -81,6 +81,9 @@ def test_drivers_that_were_passed_over_are_remembered(sandbox, faulty):
     drivers = '["acmee", "crashing", "sriov", "acme", "ovs"]'
     agent = sandbox.start_agent(config=ACME.replace('["acme", "ovs"]', drivers))
     agent.apply(state(security_groups=["g"]))
+    doctor = agent.cli("doctor", "--config", sandbox.directory / "agent.toml")
+    assert doctor.returncode == 1
+    assert "settings: unknown driver 'acmee'" in doctor.stdout
     agent.stop()
     agent = sandbox.start_agent(config="")
     shown = agent.cli("binding", "a")
@@ -93,6 +96,8 @@ def test_drivers_that_were_passed_over_are_remembered(sandbox, faulty):
         "vif_type tap cannot filter",
     ):
         assert words in shown.stdout
+    passed_over = [text.split("not by ")[1].split(":")[0] for text in agent.port("a")["warnings"]]
+    assert passed_over == ["acmee", "crashing", "acme"]
 
 
 @pytest.mark.parametrize("edge", ["acme", "ovs-port"])
@@ -107,6 +112,7 @@ def test_the_example_plugs_and_is_unplugged_after_its_package_is_gone(sandbox, s
     plugged = agent.cli("plug", "a", "--netns", guest.namespace, "--interface", "eth1", "--json")
     assert json.loads(plugged.stdout)["vif_edge"] == edge, plugged.stderr
     assert links(sandbox)["acma"]["txqlen"] == 5000
+    agent.wait_for("a", "external" if edge == "acme" else "complete")
     assert links(guest)["eth1"]["address"] == "fa:16:3e:00:00:01"
 
     shutil.rmtree(site)

@@ -105,7 +105,8 @@ def _binding(binding: dict[str, Any]) -> list[str]:
     if binding["vif_type"] is None:
         return ["none", *(": ".join(filter(None, r.values())) for r in binding["declined"])]
     details = json.dumps(binding["vif_details"], ensure_ascii=False)
-    return [f"{binding['vif_type']}, by driver {binding['driver']}", details]
+    origin = f"by driver {binding['driver']}" if binding["driver"] else "as the port gives it"
+    return [f"{binding['vif_type']}, {origin}", details]
 
 
 def _timeline(timeline: dict[str, float]) -> list[str]:

@@ -4,6 +4,7 @@ import pwd
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -57,7 +58,14 @@ def compose_from_files(
 
 def compose_from_agent(port_id: str, options: Options, config: Config, sysfs: Sysfs) -> Plug:
     answer = Client(config.socket).post("/v1/binding", {"port": port_id})
-    found = answer["binding"]
+    return compose_from_answer(answer, options, sysfs)
+
+
+def compose_from_answer(answer: dict[str, Any], options: Options, sysfs: Sysfs) -> Plug:
+    """`answer` is what the agent says of a port's binding."""
+    found, port_id = answer["binding"], answer["port"]["id"]
+    if options.incoming:
+        found = found | found.get("incoming", {})
     if found["vif_type"] is None:
         reasons = (
             f"{each['driver'] or 'as given'}: {each['reason']}" for each in found["declined"]

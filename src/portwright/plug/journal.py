@@ -9,7 +9,7 @@ import dataclasses
 import fcntl
 import hashlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -45,7 +45,7 @@ class _PlugNote(Struct, frozen=True):
     @property
     def shape(self) -> tuple[object, ...]:
         """What cannot change without taking the devices down."""
-        options = replace(self.options, model=None, queues=self.options.queues > 1)
+        options = replace(self.options, model=None, queues=self.options.queues > 1, incoming=False)
         port = self.port.mac_address, self.port.vnic_type, self.port.profile
         return self.binding, options, port, self.holds
 
@@ -58,11 +58,7 @@ class Journal:
 
     async def plug(self, composed: Plug, machine: Machine) -> list[str]:
         """Plugs a port, and says what changed. Refuses one that is plugged in another way."""
-        vif = composed.vif
-        options = replace(vif.options, transport=composed.transport)
-        holds = composed.host_end.identity
-        entry = _PlugNote(vif.port, vif.network, vif.binding, options, vif.host.bridge, holds)
-        path = self._path(vif.port.id)
+        entry, path = _note_of(composed), self._path(composed.vif.port.id)
         async with self._turn():
             old = _read(path)
             if old and old.shape != entry.shape:
@@ -72,7 +68,7 @@ class Journal:
                     "or with another binding, MAC, user or namespace; unplug it first"
                 )
             if old is None:
-                self._refuse_shared(holds)
+                self._refuse_shared(entry.holds)
                 _write(path, entry)
             try:
                 return await plug(composed.steps, machine)
@@ -97,8 +93,20 @@ class Journal:
             path.unlink()
             return removed + remarks
 
+    def plugged(self) -> list[Vif]:
+        """The ports that have been plugged and not unplugged, as they were then."""
+        return [_as_vif(entry) for entry in self._entries()]
+
+    def is_plugged_otherwise(self, composed: Plug) -> bool:
+        """Whether `plug` would refuse the port until it is unplugged."""
+        old = _read(self._path(composed.vif.port.id))
+        return old is not None and old.shape != _note_of(composed).shape
+
+    def _entries(self) -> Iterator[_PlugNote]:
+        return filter(None, map(_read, self._directory.glob("*.json")))
+
     def _refuse_shared(self, holds: str) -> None:
-        for other in filter(None, map(_read, self._directory.glob("*.json"))):
+        for other in self._entries():
             if other.holds == holds:
                 hint = "; give one a device_suffix in binding:vif_details"
                 raise PlugError(
@@ -132,6 +140,12 @@ class _Forgiving(Sysfs):
 
     def vdpa_node(self, address: str) -> str:
         return address
+
+
+def _note_of(composed: Plug) -> _PlugNote:
+    vif, holds = composed.vif, composed.host_end.identity
+    options = replace(vif.options, transport=composed.transport)
+    return _PlugNote(vif.port, vif.network, vif.binding, options, vif.host.bridge, holds)
 
 
 def _as_vif(entry: _PlugNote) -> Vif:

@@ -24,6 +24,7 @@ class LinkState:
     address: str | None
     mtu: int
     up: bool
+    carrier: bool
     master: int
     lower: int | None
     data: Mapping[str, Any]
@@ -127,6 +128,7 @@ def _link_state(message: Any) -> LinkState:
         address=message.get_attr("IFLA_ADDRESS"),
         mtu=message.get_attr("IFLA_MTU"),
         up=bool(message["flags"] & _IFF_UP),
+        carrier=bool(message.get_attr("IFLA_CARRIER")),
         master=message.get_attr("IFLA_MASTER") or 0,
         lower=message.get_attr("IFLA_LINK"),
         data={cell[0]: cell[1] for cell in data["attrs"]} if isinstance(data, dict) else {},

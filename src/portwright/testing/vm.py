@@ -47,8 +47,8 @@ _DOMAIN = """\
   </devices>
 </domain>
 """
-_LIBVIRT_ACCOUNT = {"passwd": "libvirt-qemu:x:0:0::/:/bin/false\n", "group": "libvirt-qemu:x:0:\n"}
-_LIBVIRT_SETTINGS = """\
+LIBVIRT_ACCOUNT = {"passwd": "libvirt-qemu:x:0:0::/:/bin/false\n", "group": "libvirt-qemu:x:0:\n"}
+LIBVIRT_SETTINGS = """\
 user = "root"
 group = "root"
 security_driver = "none"
@@ -112,7 +112,7 @@ class VirtualMachine:
         """`interface` is XML, as `portwright plug --format libvirt` prints it."""
         root, domain = self._directory / "lv", self._directory / "domain.xml"
         (root / "etc").mkdir(parents=True)
-        (root / "etc/qemu.conf").write_text(_LIBVIRT_SETTINGS)
+        (root / "etc/qemu.conf").write_text(LIBVIRT_SETTINGS)
         self._invent_libvirt_account()
         paths = {"kernel": self._kernel.image, "initramfs": self._initramfs}
         domain.write_text(
@@ -132,7 +132,7 @@ class VirtualMachine:
 
     def _invent_libvirt_account(self) -> None:
         """Debian's libvirt insists on it. Only the sandbox sees these mounts."""
-        for name, line in _LIBVIRT_ACCOUNT.items():
+        for name, line in LIBVIRT_ACCOUNT.items():
             copy = self._directory / name
             copy.write_text(Path("/etc", name).read_text() + line)
             self._run("mount", "--bind", copy, f"/etc/{name}")

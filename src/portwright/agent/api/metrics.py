@@ -28,9 +28,9 @@ class _Readings(Collector):
 
     def collect(self) -> Iterator[Metric]:
         engine = self._engine
-        phases = Counter(phase_of(engine, id_) for id_ in engine.planner.ports)
+        phases = Counter[str](phase_of(engine, id_) for id_ in engine.planner.ports)
         ports = GaugeMetricFamily("portwright_ports", "This host's ports.", labels=["phase"])
-        for phase in get_args(Phase):
+        for phase in (*get_args(Phase), "external"):
             ports.add_metric([phase], phases[phase])
         yield ports
         layout, sizes = engine.manager.layout, engine.manager.compiler.flows.sizes()

@@ -16,6 +16,7 @@ from portwright.model import (
     Change,
     Key,
     Kind,
+    Port,
     StateObject,
     key_of,
     limits,
@@ -65,6 +66,7 @@ class Api:
             web.get("/v1/snapshot", self.snapshot),
             web.get("/v1/pipeline", self.pipeline),
             web.get("/v1/flows", self.flows),
+            web.get("/v1/bindings", self.bindings),
             web.post("/v1/apply", self.apply),
             web.post("/v1/delete", self.delete),
             web.post("/v1/wait", self.wait),
@@ -139,7 +141,16 @@ class Api:
         state, id_ = self._engine.state, (await _body(request, _PortName)).port
         if (port := state.ports.get(id_)) is None:
             raise NotFound(f"there is no port '{id_}'")
-        binding = self._engine.bindings.describe(port, state)
+        return self._binding_of(port)
+
+    async def bindings(self, request: web.Request) -> Any:
+        macs = set(request.query.get("mac", "").lower().split(","))
+        ports = (port for port in self._engine.state.ports.values() if port.mac_address in macs)
+        return {"bindings": list(map(self._binding_of, ports))}
+
+    def _binding_of(self, port: Port) -> dict[str, Any]:
+        engine, state = self._engine, self._engine.state
+        binding = engine.bindings.describe(port, state, local=engine.config.is_local(port))
         return {"port": port, "network": state.networks.get(port.network_id), "binding": binding}
 
     async def command(self, request: web.Request) -> Any:

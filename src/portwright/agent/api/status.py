@@ -1,6 +1,6 @@
 """What the agent says about itself and its ports."""
 
-from typing import Any
+from typing import Any, Literal
 
 from portwright.agent.dataplane.deferred_queue import GroupLoad, RemoteLoad
 from portwright.agent.dataplane.planner import Phase
@@ -51,10 +51,12 @@ def queue(engine: Engine) -> dict[str, Any]:
     return {"pending": engine.dataplane.pending, "rate": engine.config.deferred_rate}
 
 
-def phase_of(engine: Engine, id_: str) -> Phase:
+def phase_of(engine: Engine, id_: str) -> Phase | Literal["external"]:
     record = engine.records.ports.get(id_)
-    if record is None or (record.phase in _OPEN and not engine.in_control.is_set()):
-        return "waiting"
+    if record is None or not engine.in_control.is_set():
+        return "waiting" if record is None or record.phase in _OPEN else record.phase
+    if record.phase == "waiting" and engine.bindings.is_external(id_):
+        return "waiting" if engine.switch.devices.device(id_) else "external"
     return record.phase
 
 
@@ -100,6 +102,8 @@ def _cause(engine: Engine, port: Port, report: dict[str, Any]) -> str | None:
     if report["phase"] == "down":
         what = f"network {port.network_id}" if port.admin_state_up else "the port"
         return f"{what} has admin_state_up: false"
+    if report["phase"] == "external":
+        return "its binding bypasses Open vSwitch, so the agent neither sees nor filters it"
     if not engine.in_control.is_set():
         return NO_ANSWER
     if report["device"] is None:
@@ -139,7 +143,7 @@ def port_status(engine: Engine, id_: str) -> dict[str, Any]:
 
 def port_warnings(engine: Engine, id_: str) -> list[str]:
     local = engine.planner.ports[id_]
-    warnings = engine.switch.devices.warnings(id_)
+    warnings = engine.switch.devices.warnings(id_) + engine.bindings.warnings(id_)
     for group in local.groups:
         warnings += engine.directory.warnings(group)
     if local.bound is not None:

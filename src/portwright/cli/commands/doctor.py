@@ -67,6 +67,7 @@ def _check_settings(settings: "Config") -> "Check":
     from portwright.agent.dataplane.dry_run import compile_state
     from portwright.agent.errors import ConfigError
     from portwright.agent.features.loading import idle_sections, load_features
+    from portwright.binding import Binder, Host
     from portwright.cli.host_checks import Check
     from portwright.pipeline import PipelineError
 
@@ -75,6 +76,9 @@ def _check_settings(settings: "Config") -> "Check":
         functions = compile_state(settings, loaded, ()).manager.layout.functions
     except (ConfigError, PipelineError) as error:
         return Check("settings", "failed", str(error), "install, correct or disable the extension")
+    if missing := Binder(Host(settings.binding, settings.bridge)).missing_drivers():
+        remedy = "install it, or correct `drivers` under [binding]"
+        return Check("settings", "failed", "; ".join(missing), remedy)
     if loaded.broken:
         return Check("settings", "warning", "; ".join(loaded.broken.values()), "mend or remove it")
     if idle := idle_sections(settings):
