@@ -60,7 +60,6 @@ def test_a_binding_goes_with_its_port_or_when_that_leaves_the_host():
     agent.apply(PORT)
     assert agent.apply(replace(PORT, host_id="elsewhere")) == {"a": None}
     assert "host elsewhere" in agent.describe()["declined"][0]["reason"]
-    assert agent.describe()["incoming"]["vif_type"] == "ovs"
     assert agent.apply(PORT)["a"]
     assert agent.apply(remove=(("ports", "a"),)) == {"a": None}
 

@@ -99,11 +99,9 @@ def test_status_names_no_driver_for_a_port_that_came_bound(agent):
     assert "ovs, as the port gives it" in agent.cli("status", "web-1").stdout
 
 
-def test_a_port_of_another_host_is_plugged_only_as_incoming(sandbox, agent):
-    agent.apply(state({"binding:host_id": "elsewhere"}))
-    assert "belongs to host elsewhere" in agent.cli("plug", "web-1").stderr
-    assert agent.cli("plug", "web-1", "--incoming").returncode == 0
-    assert "portwright-incoming" in sandbox.vsctl("get", "Interface", "tapweb-1", "external_ids")
+def test_a_port_of_another_host_is_not_plugged(agent):
+    agent.apply(state({"binding:host_id": "elsewhere", "binding:vif_type": "ovs"}))
+    assert "host elsewhere; remove its binding:host_id" in agent.cli("plug", "web-1").stderr
 
 
 def test_new_settings_bind_only_what_was_unbound(sandbox):

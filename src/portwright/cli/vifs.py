@@ -64,12 +64,8 @@ def compose_from_agent(port_id: str, options: Options, config: Config, sysfs: Sy
 def compose_from_answer(answer: dict[str, Any], options: Options, sysfs: Sysfs) -> Plug:
     """`answer` is what the agent says of a port's binding."""
     found, port_id = answer["binding"], answer["port"]["id"]
-    if options.incoming:
-        found = found | found.get("incoming", {})
     if found["vif_type"] is None:
-        reasons = (
-            f"{each['driver'] or 'as given'}: {each['reason']}" for each in found["declined"]
-        )
+        reasons = (": ".join(filter(None, (r["driver"], r["reason"]))) for r in found["declined"])
         raise BadInput(f"port '{port_id}' is not bound: {'; '.join(reasons)}")
     port = msgspec.convert(answer["port"], Port)
     network = msgspec.convert(answer["network"], Network)

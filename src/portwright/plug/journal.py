@@ -45,7 +45,7 @@ class _PlugNote(Struct, frozen=True):
     @property
     def shape(self) -> tuple[object, ...]:
         """What cannot change without taking the devices down."""
-        options = replace(self.options, model=None, queues=self.options.queues > 1, incoming=False)
+        options = replace(self.options, model=None, queues=self.options.queues > 1)
         port = self.port.mac_address, self.port.vnic_type, self.port.profile
         return self.binding, options, port, self.holds
 

@@ -30,7 +30,6 @@ class Options(Struct, frozen=True):
     """The guest's side. A `transport` or `model` of None is what suits the binding.
 
     `user` is the uid that may open a tap. `namespace` (a path) and `interface` are for `netns`.
-    `incoming` takes a port whose `binding:host_id` names another host, for a guest that moves here.
     """
 
     vnic_edge: str = "libvirt"
@@ -40,7 +39,6 @@ class Options(Struct, frozen=True):
     user: int | None = None
     namespace: str | None = None
     interface: str = "eth0"
-    incoming: bool = False
 
 
 @dataclass(frozen=True)

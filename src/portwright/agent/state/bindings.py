@@ -97,11 +97,13 @@ class Bindings:
                 self._rows[port_id] = _decode(row)
 
     def describe(self, port: Port, state: State, *, local: bool = True) -> dict[str, Any]:
-        """A port's binding, and why drivers declined it. An unbound port has no `vif_type`.
-
-        A port that is not `local` is unbound. `incoming` is the binding that it would get here.
-        """
-        binding, declined = self._find(port, state)
+        """A port's binding, and why drivers declined it. An unbound port has no `vif_type`."""
+        if local:
+            binding, declined = self._find(port, state)
+        else:
+            advice = "remove its binding:host_id to let it run on any host"
+            reason = f"the port belongs to host {port.host_id}; {advice}"
+            binding, declined = None, (Refusal(None, reason),)
         description: dict[str, Any] = {
             "vif_type": None,
             "vif_details": {},
@@ -109,11 +111,8 @@ class Bindings:
             "has_groups": has_groups(port, state.security_groups.values()),
             "host": msgspec.to_builtins(self._host),
         }
-        if binding and local:
+        if binding:
             description |= msgspec.structs.asdict(binding)
-        elif binding:
-            description["incoming"] = msgspec.structs.asdict(binding)
-            declined = (Refusal(None, f"the port belongs to host {port.host_id}"),)
         reasons = [{"driver": each.driver, "reason": each.reason} for each in declined]
         return description | {"declined": reasons}
 

@@ -102,12 +102,6 @@ def plug(
     interface: Annotated[
         str, typer.Option(metavar="NAME", help="The device's name in that namespace.")
     ] = "eth0",
-    incoming: Annotated[
-        bool,
-        typer.Option(
-            "--incoming", help="Take a port of another host, for a guest that moves here."
-        ),
-    ] = False,
     sysfs: _Sysfs = _SYSFS,
     config: ConfigOption = None,
     socket: SocketOption = None,
@@ -124,8 +118,9 @@ def plug(
 
     settings = load_config(config, socket=socket, ovs_rundir=ovs_rundir, state_dir=state_dir)
     vnic_edge = vnic_edge or ("netns" if netns else "libvirt")
-    place = namespace_path(netns), interface
-    options = Options(vnic_edge, transport, model, queues, user_id(user), *place, incoming)
+    options = Options(
+        vnic_edge, transport, model, queues, user_id(user), namespace_path(netns), interface
+    )
     composed = compose_from_agent(port, options, settings, Sysfs(sysfs))
     machine = Machine(settings.ovs_rundir, Sysfs(sysfs))
     with naming(port):

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+import msgspec
+
 from portwright.agent.config import Config, load_config
 from portwright.binding import BadBinding, device_name
 from portwright.cli.client import Client
 from portwright.cli.errors import CommandError, Failed
 from portwright.cli.vifs import compose_from_answer, naming
+from portwright.model import Port
 from portwright.plug import (
     Journal,
     Machine,
@@ -85,11 +88,13 @@ def _port_of(nic: Nic, candidates: Sequence[dict[str, Any]]) -> Plug | None:
     for answer in candidates:
         if answer["port"]["mac_address"] != nic.mac:
             continue
-        options = Options(queues=nic.queues, incoming="incoming" in answer["binding"])
         try:
-            plug = compose_from_answer(answer, options, Sysfs())
+            plug = compose_from_answer(answer, Options(queues=nic.queues), Sysfs())
         except CommandError:
-            if nic.device == device_name("tap", answer["port"]["id"]):
+            # Without a binding, only the device's name says that the NIC is meant for the port.
+            port = msgspec.convert(answer["port"], Port)
+            suffix = str(port.vif_details.get("device_suffix") or port.id)
+            if nic.device in (device_name("tap", suffix), device_name("vhu", suffix)):
                 raise
         else:
             if nic.is_rendered_as(plug.config.text):

@@ -34,8 +34,7 @@ class _Keys(Struct):
 class OvsInterface(Step):
     """The step that puts a port's interface on an Open vSwitch bridge.
 
-    With `awaited`, the device is yet to be made by the hypervisor, and so has no ofport. With
-    `incoming`, the interface is marked, so that the agent wires it for a port of another host.
+    With `awaited`, the device is yet to be made by the hypervisor, and so has no ofport.
     """
 
     bridge: str
@@ -46,13 +45,11 @@ class OvsInterface(Step):
     options: Mapping[str, str] = field(default_factory=dict)
     mtu: int | None = None
     awaited: bool = False
-    incoming: bool = False
 
     @classmethod
     def of(cls, vif: Vif, name: str, **fields: Any) -> Self:
         """The port's interface, on the bridge that its binding names or else the host's."""
         bridge = vif.read(_Keys).bridge_name or vif.host.bridge
-        fields.setdefault("incoming", vif.options.incoming)
         return cls(bridge, name, vif.port.id, vif.port.mac_address, **fields)
 
     def __str__(self) -> str:
@@ -93,7 +90,6 @@ class OvsInterface(Step):
     @property
     def _columns(self) -> dict[str, Any]:
         ids = {"iface-id": self.port_id, "attached-mac": self.mac, "iface-status": "active"}
-        ids |= {"portwright-incoming": "true"} if self.incoming else {}
         mtu = {} if self.mtu is None else {"mtu_request": self.mtu}
         return {"type": self.type, "options": self.options, "external_ids": ids, **mtu}
 
