@@ -12,7 +12,7 @@ EXPORTS = {
     """,
     "feature": "Context Feature Metric StateView SwitchPort",
     "pipeline": """
-        CONSUME
+        CONSUME Role ICMP PORTED SCTP TCP UDP InvalidPackets RuleSet implicit
         COPIED DESTINATION DONE DROP EGRESS FAMILIES FROM_UPLINK INGRESS IPV4 IPV6 MULTICAST
         NETWORK NEXT PORT REDIRECTED SOURCE TAGGED UNTAGGED Answer BoundPort Call Clause Commit
         Copy Drops Filtering Flow FlowError Function Goto GroupOutline Label Learn Learned Limit

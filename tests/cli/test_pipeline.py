@@ -136,6 +136,15 @@ def test_check_with_no_agent_finds_what_the_switch_would_refuse(offline):
     assert "nw_ttl needs a match on IPv4 or IPv6" in " ".join(result.stdout.split())
 
 
+def test_check_finds_a_copy_to_a_port_that_does_not_exist(offline):
+    session = '[extension.mirror]\nsessions = [{{port = "a", to = "{}"}}]'
+    good, bad = (config(["mirror"], session.format(name)) for name in ("tap", "tpa"))
+    assert offline(good, "--check", desired=state()).returncode == 0
+    result = offline(bad, "--check", desired=state())
+    assert result.returncode == 1
+    assert "cannot copy to tpa: no such port is up" in result.stdout
+
+
 @pytest.mark.parametrize(
     ("text", "desired", "message"),
     [
@@ -148,9 +157,10 @@ def test_check_with_no_agent_finds_what_the_switch_would_refuse(offline):
             None,
             "[extension.mirror]: sessions[0]: port a cannot be mirrored to itself",
         ),
+        ('[pipeline]\norder = [["dcsp"]]', None, "no function named 'dcsp' is loaded; did you"),
         ("", state(a={"network_id": "nowhere"}), "state.json"),
     ],
-    ids=["need", "name", "class", "setting", "value", "state"],
+    ids=["need", "name", "class", "setting", "value", "order", "state"],
 )
 def test_bad_input_is_named(offline, text, desired, message):
     result = offline(text, desired=desired)

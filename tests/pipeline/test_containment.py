@@ -201,7 +201,7 @@ def assert_only_a_skips_it(host, cause):
         ("normal", "in fragile.table, NORMAL would bypass"),
         ("bare match", "tcp_dst needs a match on TCP (ip_proto=6)"),
         ("bare write", "ip_dscp needs a match on IPv4 or IPv6"),
-        ("read-only", "Open vSwitch refuses its flow in fragile.table (port=a): OFP"),
+        ("read-only", "in fragile.table, Open vSwitch lets no flow write eth_type"),
     ],
 )
 def test_a_failure_for_one_port_makes_only_that_port_skip_only_that_function(host, way, cause):

@@ -11,7 +11,7 @@ from portwright.agent.config import Config
 from portwright.agent.features.loading import load_features
 from portwright.model import read_documents
 from portwright.pipeline import fields
-from portwright.pipeline.manager.ordering import ordered
+from portwright.pipeline.manager.ordering import Order
 from portwright.testing import frames, wait_until
 from tests.pipeline.lab import (
     EXAMPLE,
@@ -96,10 +96,10 @@ def test_every_load_order_gives_the_same_flows(monkeypatch):
     built_in = packages.pop("built in")
     assert len(packages) == 5
 
-    # The manager reads its functions only through `ordered`, so a few whole compiles will do.
+    # The manager reads its functions only through `Order`, so a few whole compiles will do.
     loads = [[*itertools.chain(*p), *built_in] for p in itertools.permutations(packages.values())]
     loads += [load[::-1] for load in loads]
-    assert len({tuple(ordered(load, reserved=())) for load in loads}) == 1
+    assert len({tuple(Order(load).functions) for load in loads}) == 1
     managers = [compiled(settings, load, objects) for load in loads[::47]]
     assert not any(manager.quarantine for manager in managers)
     assert len({frozenset(manager.compiler.flows) for manager in managers}) == 1

@@ -59,6 +59,12 @@ class ProviderSettings(_Section, frozen=True):
         return ProviderChooser(self.infrastructure(), self.max_flows)
 
 
+class PipelineSettings(_Section, frozen=True):
+    """Each list in `order` names functions that must run in that order."""
+
+    order: tuple[tuple[str, ...], ...] = ()
+
+
 class UplinkSettings(_Section, frozen=True):
     bridge_mappings: dict[str, str] = field(default_factory=dict)
     local_ip: str | None = None
@@ -112,6 +118,7 @@ class Config(_Section, frozen=True):
     disabled_extensions: tuple[str, ...] = ()
     provider: ProviderSettings = ProviderSettings()
     firewall: FilterSettings = FilterSettings()
+    pipeline: PipelineSettings = PipelineSettings()
     uplinks: UplinkSettings = field(default_factory=UplinkSettings)
     binding: BindingSettings = field(default_factory=BindingSettings)
     extension: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -20,9 +20,9 @@ from portwright.pipeline import (
     Term,
     fields,
     from_prefix,
+    implicit,
     on_port,
 )
-from portwright.policy import implicit
 
 from .headers import ARP, PRIORITY_TAGGED, dhcp, icmpv6
 from .settings import FilterSettings

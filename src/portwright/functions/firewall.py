@@ -20,7 +20,9 @@ from portwright.pipeline import (
     INGRESS,
     MULTICAST,
     NEXT,
+    SCTP,
     TAGGED,
+    TCP,
     BoundPort,
     Call,
     Commit,
@@ -37,9 +39,9 @@ from portwright.pipeline import (
     Term,
     Track,
     fields,
+    implicit,
     on_port,
 )
-from portwright.policy import SCTP, TCP, implicit
 
 from .headers import (
     INVALID,

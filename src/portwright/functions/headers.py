@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
-from portwright.pipeline import FAMILIES, IPV6, Term, fields
-from portwright.policy import ICMP, SCTP, TCP, UDP, implicit
+from portwright.pipeline import FAMILIES, ICMP, IPV6, SCTP, TCP, UDP, Term, fields, implicit
 
 ARP: Term = fields.ETH_TYPE.eq(implicit.ARP)
 # Linux strips a tag of VLAN 0 and takes what is inside, so such a frame is no VLAN traffic.

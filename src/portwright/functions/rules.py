@@ -13,6 +13,7 @@ from portwright.pipeline import (
     EGRESS,
     FAMILIES,
     INGRESS,
+    PORTED,
     BoundPort,
     Call,
     Clause,
@@ -24,6 +25,7 @@ from portwright.pipeline import (
     Lookup,
     Member,
     Register,
+    RuleSet,
     Set,
     Slot,
     Term,
@@ -34,7 +36,6 @@ from portwright.pipeline import (
     to_ports,
     to_prefix,
 )
-from portwright.policy import PORTED, RuleSet
 
 from .headers import LATER_FRAGMENT, NOT_LATER_FRAGMENT, TRACKED
 

@@ -1,7 +1,6 @@
 """The settings that the built-in filters share."""
 
-from portwright.pipeline import Settings
-from portwright.policy import InvalidPackets, implicit
+from portwright.pipeline import InvalidPackets, Settings, implicit
 
 
 class FilterSettings(Settings, frozen=True):

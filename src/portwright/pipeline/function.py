@@ -9,7 +9,7 @@ from portwright.model import Direction, Network
 from portwright.policy import Clause, GroupOutline, Member
 
 from .subjects import Answer, BoundPort, PacketEvent, Record, RemotePort
-from .tables import Declaration, Flow, Slot
+from .tables import Declaration, Flow, Role, Slot
 
 INGRESS: Direction = "ingress"
 EGRESS: Direction = "egress"
@@ -32,6 +32,8 @@ class Function:
     name: ClassVar[str]
     direction: ClassVar[Direction]
     slot: ClassVar[Slot] = Slot.POSTFILTER
+    # If it is not declared, the manager judges it from the function's flows.
+    role: ClassVar[Role | None] = None
     # Functions of the same direction to stand before or after, if they are loaded.
     before: ClassVar[Sequence[str]] = ()
     after: ClassVar[Sequence[str]] = ()

@@ -26,6 +26,17 @@ class Slot(IntEnum):
     FORWARDING = 4
 
 
+class Role(IntEnum):
+    """The most that a function does to a packet. Within a slot, functions run in this order."""
+
+    WATCH = 1  # It copies, counts or reports packets, and leaves them as they are.
+    CHANGE = 2  # It rewrites headers, or limits a rate.
+    TAKE = 3  # It drops, consumes, answers or redirects packets.
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
 class Exit(Enum):
     """The plain ways for a packet to leave a table."""
 

@@ -13,7 +13,7 @@ from portwright.pipeline import Register, Table
 from portwright.pipeline.function import Function, needed_functions
 from portwright.pipeline.manager.action_types import describe_actions
 from portwright.pipeline.manager.compiler import Subject, scope_of
-from portwright.pipeline.manager.conflicts import find_contention
+from portwright.pipeline.manager.conflicts import find_contention, find_undeliverable
 from portwright.pipeline.manager.format import describe_match
 from portwright.pipeline.manager.layout import cookie_of
 from portwright.pipeline.manager.manager import Manager
@@ -29,16 +29,22 @@ def describe_pipeline(manager: Manager, *, check: bool = False) -> dict[str, Any
     report: dict[str, Any] = {"functions": [_function(manager, f, sizes) for f in functions]}
     if check:
         report["contention"] = find_contention(manager)
+        report["undeliverable"] = find_undeliverable(manager)
     return report
 
 
 def _function(manager: Manager, function: Function, sizes: dict[int, int]) -> dict[str, Any]:
     layout = manager.layout
     tables = layout.tables_of(function)
+    position = manager.order.positions.get(function.name)
     return {
         "name": function.name,
         "direction": function.direction,
         "slot": "stage" if isinstance(function, Stage) else function.slot.name.lower(),
+        "role": position and str(position.role),
+        "role_from": position and position.role_from,
+        "why": position.why if position else "a fixed stage",
+        "overruled": position.overruled if position else (),
         "summary": re.sub(r"\s+", " ", (function.__doc__ or "").strip().partition("\n\n")[0]),
         "tables": [layout.numbers[table] for table in tables],
         "table_names": [table.name for table in tables],

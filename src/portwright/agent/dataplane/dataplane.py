@@ -57,7 +57,9 @@ class Dataplane:
         It replaces `manager`, `planner` and `features`, so keep none of them across an `await`.
         """
         config = self._config
-        self.manager = Manager(self._loaded.functions(), self._ids, notifies=self._live)
+        self.manager = Manager(
+            self._loaded.functions(), self._ids, order=config.pipeline.order, notifies=self._live
+        )
         self.features = FeatureState(config, self._loaded.features, self.state)
         self.features.refresh()
         self.planner = Planner(

@@ -11,6 +11,8 @@ from portwright.cli.graph import as_dot
 from portwright.cli.options import JsonOption, SocketOption
 from portwright.cli.output import counted, print_json, print_line, print_table, print_warning
 
+_ROLE_NOTES = {"declared": "", "slot": "", "flows": " (by its flows)", "default": " (assumed)"}
+
 
 def pipeline(
     files: Annotated[
@@ -28,7 +30,7 @@ def pipeline(
     ] = None,
     socket: SocketOption = None,
 ) -> None:
-    """Show the functions in their order, with their tables.
+    """Show the functions in their order, with their tables, their roles and why each is there.
 
     With --config or state files it asks no agent, and takes every local port to be plugged.
     """
@@ -47,7 +49,8 @@ def pipeline(
     else:
         _print_functions(report["functions"])
     failed = any(function["quarantined"] for function in report["functions"])
-    if check and (failed or any(not found["declared"] for found in report["contention"])):
+    undeclared = any(not found["declared"] for found in report.get("contention", ()))
+    if check and (failed or undeclared or report.get("undeliverable")):
         raise typer.Exit(1)
 
 
@@ -103,7 +106,15 @@ def _print_functions(functions: list[dict[str, Any]]) -> None:
         for f in functions
     )
     print_table(("direction", "slot", "function", "tables", "flows", "job"), rows, {"stage": "dim"})
+    print_line("")
+    placed = [f for f in functions if f.get("role") and f["in_chain"]]
+    reasons = ((f["name"], f["role"] + _ROLE_NOTES[f["role_from"]], _why(f)) for f in placed)
+    print_table(("function", "role", "why it stands there"), reasons, {})
     _print_quarantine(functions)
+
+
+def _why(function: dict[str, Any]) -> str:
+    return "; ".join([function["why"], *(f"overruled: {each}" for each in function["overruled"])])
 
 
 def _print_contention(report: dict[str, Any]) -> None:
@@ -113,6 +124,8 @@ def _print_contention(report: dict[str, Any]) -> None:
         print_line(f"{found['first']} and {found['second']} ({order}): {found['detail']}", colour)
     if not report["contention"]:
         print_line("no contention between the functions, for the present state")
+    for found in report.get("undeliverable", ()):
+        print_line(found["detail"], "yellow")
     _print_quarantine(report["functions"])
 
 

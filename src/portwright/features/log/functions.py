@@ -20,6 +20,7 @@ from portwright.pipeline import (
     Function,
     PacketEvent,
     Record,
+    Role,
     SendToAgent,
     Settings,
     Slot,
@@ -41,6 +42,7 @@ class LogSettings(Settings, frozen=True):
 
 class _ConnectionLog(Function):
     slot = Slot.POSTFILTER
+    role = Role.WATCH
     settings_type = LogSettings
     settings: LogSettings
     firewall: ClassVar[type[EgressFirewall | IngressFirewall]]

@@ -12,6 +12,7 @@ from portwright.pipeline import (
     Flow,
     FlowError,
     Function,
+    Role,
     Settings,
     Slot,
     Table,
@@ -37,6 +38,7 @@ class MirrorSettings(Settings, frozen=True):
 
 
 class _Mirror(Function):
+    role = Role.WATCH
     settings_type = MirrorSettings
     settings: MirrorSettings
     at: ClassVar[str]

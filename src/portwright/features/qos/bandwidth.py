@@ -11,6 +11,7 @@ from portwright.pipeline import (
     Flow,
     Function,
     Limit,
+    Role,
     Slot,
     Table,
     on_port,
@@ -22,6 +23,7 @@ _MAX_RATE = 0xFFFFFFFF
 class _Bandwidth(Function):
     # After the filter, so that traffic which the port refuses cannot use up its allowance.
     slot = Slot.POSTFILTER
+    role = Role.CHANGE
     limits = Table(miss=NEXT)
 
     def port_flows(self, port: BoundPort) -> Iterator[Flow]:

@@ -11,6 +11,7 @@ from portwright.pipeline import (
     BoundPort,
     Flow,
     Function,
+    Role,
     Set,
     Slot,
     Table,
@@ -25,6 +26,7 @@ class DscpMarking(Function):
     name = "dscp"
     direction = EGRESS
     slot = Slot.POSTFILTER
+    role = Role.CHANGE
     marks = Table(miss=NEXT)
 
     def port_flows(self, port: BoundPort) -> Iterator[Flow]:

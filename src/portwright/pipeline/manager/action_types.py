@@ -3,13 +3,21 @@
 To add an action, declare its value in `pipeline/actions.py` and give it a class here.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args
 
-from portwright.openflow import MeterSpec
+from portwright.openflow import MeterSpec, Term, missing_prerequisite
 from portwright.openflow import actions as wire
-from portwright.openflow.fields import CT_MARK
+from portwright.openflow.fields import (
+    CT_MARK,
+    CT_NW_PROTO,
+    IP_FRAG,
+    VLAN_PCP,
+    VLAN_PRESENT,
+    VLAN_VID,
+    Field,
+)
 from portwright.pipeline.actions import (
     Call,
     Commit,
@@ -63,7 +71,9 @@ class ActionType(Generic[_A]):
     ends: ClassVar[bool] = False
     # It may stop the packet, so only a `Table` can hold it.
     stops: ClassVar[bool] = False
-    # It uses conntrack, so its flow must match IP.
+    # It passes on a copy of the packet, or something learned from it.
+    watches: ClassVar[bool] = False
+    # It uses conntrack, which a `Drops` table may not.
     tracks: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -84,6 +94,10 @@ class ActionType(Generic[_A]):
 
     def writes(self, action: _A) -> Sequence[Place]:
         return ()
+
+    def unmet(self, action: _A, match: Sequence[Term]) -> str | None:
+        """What the flow's match lacks for Open vSwitch to accept this action."""
+        return first_unmet(match, (*self.reads(action), *self.writes(action)))
 
     def branches(self, action: _A) -> Sequence[Sequence[object]]:
         """The lists of actions that the packet goes on with, one or another."""
@@ -142,6 +156,11 @@ def flattened(actions: Sequence[object]) -> Iterator[object]:
         yield action
         for branch in type_of(action).branches(action):
             yield from flattened(branch)
+
+
+def first_unmet(match: Sequence[Term], places: Iterable[Place]) -> str | None:
+    missing = (missing_prerequisite(match, p) for p in places if isinstance(p, Field))
+    return next(filter(None, missing), None)
 
 
 def _check_stack(actions: Sequence[object]) -> None:
@@ -203,6 +222,11 @@ class _Call(ActionType[Call]):
         view = " on the first packet" if action.view is View.ORIGINAL else ""
         return f"call {action.table}{view}"
 
+    def unmet(self, action: Call, match: Sequence[Term]) -> str | None:
+        if action.view is View.ORIGINAL and missing_prerequisite(match, CT_NW_PROTO):
+            return "View.ORIGINAL needs a match on a valid connection (ct_state=+trk-inv)"
+        return None
+
 
 class _Spread(ActionType[Spread]):
     ends = True
@@ -245,6 +269,8 @@ class _Set(ActionType[Set]):
             return [wire.SetField(*resolver.register_term(place, value))]
         if not isinstance(value, int):
             raise FlowError(f"{place.name} takes a number, not {value!r}")
+        if place is VLAN_VID and not value & VLAN_PRESENT:
+            raise FlowError(f"to set VLAN {value}, write fields.VLAN_PRESENT | {value}")
         return [wire.SetField(place, place.eq(value)[1])]
 
     def text(self, action: Set) -> str:
@@ -252,6 +278,11 @@ class _Set(ActionType[Set]):
 
     def writes(self, action: Set) -> Sequence[Place]:
         return [action.place]
+
+    def unmet(self, action: Set, match: Sequence[Term]) -> str | None:
+        if action.place is VLAN_VID and missing_prerequisite(match, VLAN_PCP):
+            return "writing vlan_vid needs a match on a VLAN tag"
+        return super().unmet(action, match)
 
 
 class _Move(ActionType[Move]):
@@ -301,6 +332,8 @@ class _Pop(ActionType[Pop]):
 
 
 class _Learn(ActionType[Learn]):
+    watches = True
+
     def check(self, action: Learn, function: Function, table: AnyTable) -> None:
         if action.table.owner != function.name or not isinstance(action.table, Learned):
             raise FlowError(f"it may learn only into its own Learned tables, not {action.table}")
@@ -340,6 +373,15 @@ class _Learn(ActionType[Learn]):
         sources = (source for _, source in (*action.match, *action.load))
         return [source for source in sources if not isinstance(source, int)]
 
+    def unmet(self, action: Learn, match: Sequence[Term]) -> str | None:
+        learned: list[Term] = []
+        for index, (place, source) in enumerate((*action.match, *action.load)):
+            if missing := first_unmet(learned, [place]):
+                return f"in the learned flow, {missing}"
+            if index < len(action.match) and isinstance(place, Field) and isinstance(source, int):
+                learned.append(place.eq(source))
+        return super().unmet(action, match)
+
 
 # Conntrack.
 
@@ -357,6 +399,9 @@ class _Track(ActionType[Track]):
     def text(self, action: Track) -> str:
         return f"track, goto {action.table}"
 
+    def unmet(self, action: Track, match: Sequence[Term]) -> str | None:
+        return _unless_ip(match)
+
 
 class _Commit(ActionType[Commit]):
     tracks = True
@@ -372,6 +417,15 @@ class _Commit(ActionType[Commit]):
 
     def text(self, action: Commit) -> str:
         return f"commit with mark {action.mark:#x}"
+
+    def unmet(self, action: Commit, match: Sequence[Term]) -> str | None:
+        return _unless_ip(match)
+
+
+def _unless_ip(match: Sequence[Term]) -> str | None:
+    if missing_prerequisite(match, IP_FRAG):
+        return "conntrack needs a match on IPv4 or IPv6 (eth_type)"
+    return None
 
 
 def _check_conntrack(function: Function) -> None:
@@ -397,6 +451,8 @@ class _Limit(ActionType[Limit]):
 
 
 class _SendToAgent(ActionType[SendToAgent]):
+    watches = True
+
     def check(self, action: SendToAgent, function: Function, table: AnyTable) -> None:
         _check_rate(action.rate)
 
@@ -448,6 +504,8 @@ class _Reflect(ActionType[Reflect]):
 
 
 class _Copy(ActionType[Copy]):
+    watches = True
+
     def link(self, action: Copy, resolver: Resolver) -> Sequence[wire.Action]:
         return [wire.Clone(link_actions((*_address(action), Goto(Deflector.copies)), resolver))]
 

@@ -5,7 +5,7 @@ Use it in rounds: `update`, then send `pending()`, then `confirm`. If OVS refuse
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,7 +21,7 @@ from portwright.policy import GroupOutline
 from .compiler import Compiler, Flood, Host, Subject, cause_of
 from .ids import Allotments, Holding, Journal, Pool, Stored
 from .layout import Layout
-from .ordering import ordered
+from .ordering import Order
 from .quarantine import Consequence, Failure, Scope
 
 # Failures in a hook that yields no flows are kept apart, since compiling again does not mend them.
@@ -52,13 +52,19 @@ class Refusal:
 
 class Manager:
     def __init__(
-        self, functions: Iterable[Function], stored: Stored | None = None, *, notifies: bool = False
+        self,
+        functions: Iterable[Function],
+        stored: Stored | None = None,
+        *,
+        order: Sequence[Sequence[str]] = (),
+        notifies: bool = False,
     ) -> None:
-        """Only one that `notifies` calls `port_changed` and `network_changed`."""
+        """`order` is the operator's `[pipeline] order`. Only a manager that `notifies` calls
+        `port_changed` and `network_changed`."""
         self._notifies = notifies
         self._allotments = Allotments(stored or {})
-        chain = with_stages(ordered(functions, reserved=["chain", *(s.name for s in STAGES)]))
-        self.layout = Layout(chain, self._allotments)
+        self.order = Order(functions, ["chain", *(stage.name for stage in STAGES)], order)
+        self.layout = Layout(with_stages(self.order.functions), self._allotments)
         self.compiler = Compiler(self.layout, self._allotments)
         self.quarantine = self.compiler.quarantine
         self.ports: dict[str, Plugged] = {}

@@ -6,6 +6,7 @@ from typing import Literal
 
 from portwright.openflow import Bits, GroupSpec, MeterSpec, Term
 from portwright.openflow.actions import Action
+from portwright.openflow.fields import VLAN_VID
 from portwright.pipeline.actions import Place
 from portwright.pipeline.errors import FlowError
 from portwright.pipeline.function import Function
@@ -47,6 +48,9 @@ class Resolver:
     def bits(self, place: Place) -> Bits:
         if isinstance(place, Register):
             return self.layout.bits[place]
+        if place is VLAN_VID:
+            # Its top bit says that there is a tag, and OVS lets no action copy that bit.
+            raise FlowError("vlan_vid can be matched and Set, but not moved, saved or learned")
         return Bits(place, 0, place.bits)
 
     def register_term(self, register: Register, value: Hashable) -> Term:

@@ -9,6 +9,10 @@ from portwright.pipeline.tables import AnyTable, Declaration, Flow, Label, Regis
 
 _TUNNEL = (fields.TUN_ID, fields.TUN_SRC, fields.TUN_DST)
 MANAGED = (fields.IN_PORT, fields.METADATA, *fields.XREGS, *_TUNNEL)
+_READ_ONLY = (
+    *(fields.ETH_TYPE, fields.IP_FRAG, fields.IP_PROTO, fields.TCP_FLAGS),
+    *(field for field in fields.ALL_FIELDS if field.name.startswith("ct_")),
+)
 
 
 def malformation(flow: Flow) -> str | None:
@@ -47,6 +51,8 @@ def check_access(function: Function, declaration: Declaration, verb: str) -> Non
 def check_write(function: Function, place: Place) -> None:
     if not isinstance(place, Register):
         check_read(function, place)
+        if place in _READ_ONLY:
+            raise FlowError(f"Open vSwitch lets no flow write {place.name}")
     elif place.owner != function.name and (place, function.slot) != (DESTINATION, Slot.FORWARDING):
         raise FlowError(f"it may not write {place}, a field of {place.owner}")
 
