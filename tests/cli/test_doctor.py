@@ -61,12 +61,20 @@ def test_a_switch_that_is_away_or_forbidden_and_an_open_directory(sandbox):
 
 
 def test_an_old_version_and_a_missing_feature_are_noticed(sandbox):
-    assert judge_version("ovs-vswitchd (Open vSwitch) 2.17.9").result == "warning"
+    assert judge_version("ovs-vswitchd (Open vSwitch) 3.0.1").result == "warning"
+    old = judge_version("ovs-vswitchd (Open vSwitch) 2.17.9")
+    assert (old.result, "flow monitor" in old.found) == ("failed", True)
     assert judge_version("ovs-vswitchd (Open vSwitch) 3.10.0").result == "ok"
     sandbox.add_bridge()
     listing = sandbox.appctl("dpif/show-dp-features", sandbox.bridge)
     lacking = judge_features(listing.replace("CT orig tuple: Yes", "CT orig tuple: No"))
     assert (lacking.result, lacking.found) == ("failed", "the datapath lacks CT orig tuple")
+
+
+def test_hardware_offload_draws_a_warning_on_the_kernels_datapath(sandbox):
+    assert "offload" not in doctor(sandbox, 'datapath = "system"')
+    sandbox.vsctl("--no-wait", "set", "Open_vSwitch", ".", "other_config:hw-offload=true")
+    assert "replies" in doctor(sandbox, 'datapath = "system"')["offload"]["found"]
 
 
 def test_it_checks_the_bridge_that_the_agent_was_started_on(sandbox):

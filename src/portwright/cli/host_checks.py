@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
@@ -12,6 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from portwright.agent.config import Config
+from portwright.agent.switch.requirements import offload_warning, too_old, version_of
 from portwright.openflow import Connection, ProtocolError, Rejected
 from portwright.ovsdb import Bridge, Database, OvsdbError, appctl
 from portwright.ovsdb.notation import members, select
@@ -79,7 +79,9 @@ async def _check_switch(config: Config) -> AsyncIterator[Check]:
         return
     with closing(database):
         bridges = await database.bridges()
-        (root,) = await database.transact(select("Open_vSwitch", [], "datapath_types"))
+        (root,) = await database.transact(
+            select("Open_vSwitch", [], "datapath_types", "other_config")
+        )
     yield Check("database", "ok", f"ovsdb-server answers at {path}")
     yield (version := await _check_version(config.ovs_rundir))
     if version.result == "failed":
@@ -88,6 +90,10 @@ async def _check_switch(config: Config) -> AsyncIterator[Check]:
     datapath = config.datapath or (bridge.datapath_type if bridge else "system")
     offered = members(root["rows"][0]["datapath_types"]) if root["rows"] else []
     yield _check_datapath(datapath, offered)
+    for row in root["rows"]:
+        if found := offload_warning(dict(row["other_config"][1]), datapath):
+            remedy = "make the groups of ports that need offloading stateless"
+            yield Check("offload", "warning", found, remedy)
     yield _check_bridge(config.bridge, bridge, datapath)
     if bridge is not None:
         yield await _check_features(config)
@@ -107,10 +113,11 @@ async def _check_version(rundir: Path) -> Check:
 
 
 def judge_version(text: str) -> Check:
-    found = re.search(r"(\d+)\.(\d+)", text)
-    if found and (int(found[1]), int(found[2])) >= TESTED_VERSION:
-        return Check("version", "ok", text)
     tested = ".".join(map(str, TESTED_VERSION))
+    if cause := too_old(text):
+        return Check("version", "failed", cause, f"install {tested} or newer")
+    if (version_of(text) or (0, 0)) >= TESTED_VERSION:
+        return Check("version", "ok", text)
     return Check("version", "warning", f"{text} is untested", f"install {tested} or newer")
 
 

@@ -11,12 +11,12 @@ from typing import NoReturn
 from portwright.agent import main as process
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError, ConfigError
+from portwright.agent.retry import retry
 from portwright.model import InvalidState, printable
 from portwright.pipeline import PipelineError
 
-from .adoption import iptables
-from .adoption.adopt import retire_stock
-from .adoption.host import DeviceWatch, Survey, carries_anothers_flows, stock_agent_runs, survey
+from .adoption.adopt import check_host, keep_host_reachable, mark_adoption, retire_stock
+from .adoption.host import DeviceWatch, survey
 from .config.files import Setup, read_setup
 from .config.log import start_logging
 from .config.policy_files import read_policy
@@ -24,7 +24,6 @@ from .config.redact import without_credentials
 from .config.stock import Settings
 from .report.agent_state import agent_state
 from .rpc.objects import Fields
-from .rpc.retry import persist
 from .source import Source
 from .tap_plugger import Attacher, usable_edges
 
@@ -70,10 +69,11 @@ async def _agent(setup: Setup) -> None:
     policy, server = read_policy(settings.policy_files), Server(setup)
     found = await survey(config)
     report = agent_state(config, settings, found.capabilities, _own_report(settings))
-    adopting = await _check_host(setup, found)
+    owner = await check_host(config, settings, found)
     async with process.opened(config) as engine:
         engine.read_only = _READ_ONLY
-        adopting = adopting or not engine.state.ports
+        has_state = bool(engine.state.ports)
+        await mark_adoption(config, settings, found, owner, has_state=has_state)
         source, attacher = Source(engine, server, settings, report), Attacher(engine)
         source.listeners.append(attacher.follow)
         source.devices_changed({i.iface_id or "": True for i in found.interfaces})
@@ -84,25 +84,14 @@ async def _agent(setup: Setup) -> None:
                     tasks.create_task(job.run())
                 tasks.create_task(_reload_on_signal(source, settings))
                 tasks.create_task(_finish_adoption(engine, settings))
-                if adopting:
+                if owner == "another" or not has_state:
                     log.info("the switch stays as it is until Neutron has sent this host's state")
+                    meanwhile = tasks.create_task(keep_host_reachable(config))
                     await source.ready_for_adoption()
+                    meanwhile.cancel()
                 await process.serve(engine)
         finally:
             await server.close()
-
-
-async def _check_host(setup: Setup, found: Survey) -> bool:
-    """Says whether the bridge is still another agent's."""
-    if stock_agent_runs(setup.settings):
-        address = "{}:{}".format(*setup.settings.stock_listener)
-        raise AgentError(f"neutron-openvswitch-agent still listens at {address}; stop it first")
-    if not await carries_anothers_flows(setup.config, found):
-        return False
-    obstacles = found.obstacles(setup.config)
-    if obstacles := obstacles + (iptables.obstacles() if setup.settings.hybrid else []):
-        raise AgentError("\n".join(obstacles))
-    return True
 
 
 def _own_report(settings: Settings) -> Fields:
@@ -114,7 +103,7 @@ def _own_report(settings: Settings) -> Fields:
 
 async def _finish_adoption(engine: Engine, settings: Settings) -> None:
     await engine.in_control.wait()
-    await persist(lambda: retire_stock(engine.config, settings), (AgentError,))
+    await retry(lambda: retire_stock(engine.config, settings), (AgentError,))
 
 
 async def _reload_on_signal(source: Source, settings: Settings) -> None:

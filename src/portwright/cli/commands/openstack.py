@@ -67,12 +67,15 @@ def release(config_file: _Files = None, config_dir: _Folders = None) -> None:
     pass nothing until its filters are in. A way back that leaves a port unfiltered is refused.
     """
     setup = _setup(config_file, config_dir)
-    from portwright.neutron.adoption import adopt as handover
+    from portwright.neutron.adoption.release import release as give_back
 
-    if objections := asyncio.run(handover.release(setup.config, setup.settings)):
-        for line in objections:
+    verdict = asyncio.run(give_back(setup.config, setup.settings))
+    if verdict.objections:
+        for line in verdict.objections:
             print_error(line)
         raise Failed("the host is not released, and nothing was changed")
+    for line in verdict.warnings:
+        print_line(f"warning: {line}", "yellow")
     print_line("Released. Ports pass nothing until you start neutron-openvswitch-agent.")
 
 

@@ -1,142 +1,129 @@
-"""Taking a host from the stock agent, and giving it back.
+"""Taking a host from the stock agent.
 
-Either can be cut short and done again. At no step is a port both open and unfiltered.
+The engine swaps the flows. Before that, this checks the host and keeps its own network up; after
+it, this removes what the stock agent has left. An adoption can be cut short at any step: a mark on
+the bridge has the next start finish it.
 """
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, closing
+from collections.abc import Iterable
+from contextlib import suppress
 
 from portwright import openflow
 from portwright.agent.config import Config
 from portwright.agent.errors import AgentError
-from portwright.agent.state.store import FILE_NAME, Store
-from portwright.agent.switch.uplink_ports import TUNNEL_PORT, patch_name
-from portwright.model import State
+from portwright.agent.switch.uplink_ports import patch_name
 from portwright.neutron.config.stock import Settings
-from portwright.openflow import Connection, Message, ProtocolError, Rejected, Term, fields
+from portwright.openflow import actions, fields
 from portwright.ovsdb import Database, Interface
-from portwright.ovsdb.notation import EMPTY, mutate, named, select, update
+from portwright.ovsdb.notation import EMPTY, as_map, as_set, mutate, named, select, update
 
 from . import iptables
-from .host import database_of, stock_agent_runs, survey
+from .host import (
+    PROVISIONAL_COOKIE,
+    Owner,
+    Survey,
+    bridge_of,
+    database_of,
+    gate,
+    owner_of_flows,
+    stock_agent_runs,
+    survey,
+)
 
 log = logging.getLogger(__name__)
 
-_DEAD_VLAN = 4095
-_HIGHEST_PRIORITY = 0xFFFF
-# Neither ours nor the stock agent's, so whichever starts next takes these flows for stale ones.
-_GATE_COOKIE = int.from_bytes(b"released")
+_MARK = "portwright-adopting"
+_LOOK_EVERY = 1.0
+
+
+async def check_host(config: Config, settings: Settings, found: Survey) -> Owner:
+    """Raises `AgentError` if the agent must not take this host. Says whose flows it has."""
+    if stock_agent_runs(settings):
+        address = "{}:{}".format(*settings.stock_listener)
+        raise AgentError(f"neutron-openvswitch-agent still listens at {address}; stop it first")
+    owner = await owner_of_flows(config, found)
+    if owner == "another" and (obstacles := found.obstacles(config, settings)):
+        raise AgentError("\n".join(obstacles))
+    return owner
+
+
+async def mark_adoption(
+    config: Config, settings: Settings, found: Survey, owner: Owner, *, has_state: bool
+) -> None:
+    """Notes on the bridge that the stock agent was the last to run it, if it was.
+
+    After a reboot there are no flows to tell by, but the stock agent's patch port is still there,
+    or else we have no stored state.
+    """
+    stock_was_last = settings.tunnel_patch in found.others or not has_state
+    if owner == "another" or (owner == "nobody" and stock_was_last):
+        marking = ["external_ids", "insert", as_map({_MARK: "true"})]
+        async with database_of(config) as database:
+            await database.transact(mutate("Bridge", named(config.bridge), marking))
+
+
+async def keep_host_reachable(config: Config) -> None:
+    """Runs while the agent waits for Neutron, which the host may reach over a mapped bridge.
+
+    The stock agent leaves those bridges in secure mode, so after a reboot they pass nothing.
+    """
+    while True:
+        for bridge in config.uplinks.bridge_mappings.values():
+            with suppress(AgentError):
+                await _open_if_empty(config, bridge)
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+async def _open_if_empty(config: Config, bridge: str) -> None:
+    async with database_of(config) as database:
+        await database.allow_openflow(bridge)
+        patch = await database.ofport(patch_name("phy-", bridge))
+    async with bridge_of(config, bridge) as connection:
+        if await connection.dump_flows():
+            return
+        key, normal = openflow.flow_key(0, 0, b""), openflow.encode_instructions([actions.NORMAL])
+        flows = [openflow.add_flow(key, PROVISIONAL_COOKIE, normal)]
+        if patch is not None:
+            # The integration bridge is not ours yet, and could put its local VLANs on the wire.
+            flows.append(gate(fields.IN_PORT.eq(patch)))
+        await connection.commit(flows)
+    log.info("bridge %s had no flows, and now carries the host's own traffic", bridge)
 
 
 async def retire_stock(config: Config, settings: Settings) -> None:
-    """Call it once our flows are in. Until the tunnel bridge goes, its ports, which each name one
-    peer, take the packets that ours should get."""
+    """Call it at each start, once our flows are in."""
+    found = await survey(config)
     async with database_of(config) as database:
-        if await _delete_bridge(database, settings.tunnel_bridge):
-            await database.delete_port(settings.tunnel_patch)
-            log.info("removed the tunnel bridge %s", settings.tunnel_bridge)
-        if settings.qos:
-            await _lift_rate_limits(database, (await survey(config)).interfaces)
+        (result,) = await database.transact(select("Bridge", named(config.bridge), "external_ids"))
+        if any(_MARK in dict(row["external_ids"][1]) for row in result["rows"]):
+            await _remove_tunnel_bridge(database, settings, found)
+            if settings.qos:
+                await _lift_rate_limits(database, found.interfaces)
+            unmarking = ["external_ids", "delete", as_set([_MARK])]
+            await database.transact(mutate("Bridge", named(config.bridge), unmarking))
+    hybrid = found.is_hybrid(settings)
     try:
-        if await asyncio.to_thread(iptables.remove):
+        if await asyncio.to_thread(iptables.take_over, accept=hybrid):
             log.info("removed the stock agent's iptables rules")
     except AgentError as error:
         # Without hybrid ports the agent may run unprivileged, and so be unable even to look.
-        (log.error if settings.hybrid else log.debug)(
-            "hybrid iptables rules may be left: %s", error
-        )
+        (log.error if hybrid else log.debug)("iptables may still block hybrid ports: %s", error)
 
 
-def objections(settings: Settings, state: State, interfaces: Iterable[Interface]) -> list[str]:
-    """Which ports the stock agent, on these settings, would leave unfiltered, and why."""
-    found = []
-    if settings.policy_files:
-        found.append(
-            "the stock agent would not enforce the groups in policy_files; "
-            "remove that setting to say that you can do without them"
-        )
-    for interface in interfaces:
-        port = state.ports.get(interface.iface_id or "")
-        if port is not None and (port.trusted or not port.port_security_enabled):
-            continue
-        name = f"port {interface.iface_id} ({interface.name})"
-        if not settings.filters:
-            found.append(f"{name} would have no firewall; set firewall_driver = openvswitch")
-        elif settings.hybrid and not interface.name.startswith("qvo"):
-            found.append(
-                f"{name} has no Linux bridge, so iptables_hybrid cannot filter it; "
-                "set firewall_driver = openvswitch"
-            )
-    return found + [
-        f"port {port.id} is attached by the VIF edge {edge}, which the stock agent cannot do"
-        for port in state.ports.values()
-        if (edge := port.vif_details.get("vif_edge"))
-    ]
+async def _remove_tunnel_bridge(database: Database, settings: Settings, found: Survey) -> None:
+    """Until it goes, its ports, which each name one peer, take the packets that ours should get.
 
-
-async def release(config: Config, settings: Settings) -> list[str]:
-    """Closes the bridge with a flow that the stock agent removes once its own filters are in.
-
-    If there are `objections`, it returns them and changes nothing.
+    A bridge of that name that is not patched to ours is someone else's.
     """
-    if stock_agent_runs(settings):
-        raise AgentError("neutron-openvswitch-agent is already running; nothing was changed")
-    async with database_of(config) as database:
-        if not await database.lock(config.bridge):
-            raise AgentError("Portwright's agent is still running; stop it first")
-        found = await survey(config)
-        with closing(Store(config.state_dir)) as store:
-            state = State(store.load().objects)
-            if reasons := objections(settings, state, found.interfaces):
-                return reasons
-            await _close_bridges(database, config)
-            await database.delete_port(TUNNEL_PORT)
-            await _park_untagged(database, found.interfaces)
-            # It would be out of date by the next adoption.
-            for path in config.state_dir.glob(f"{FILE_NAME}*"):
-                path.unlink()
-    return []
-
-
-async def _close_bridges(database: Database, config: Config) -> None:
-    for bridge in config.uplinks.bridge_mappings.values():
-        # Until the stock agent has cleaned this bridge, our flow would put local VLANs on the wire.
-        if (ofport := await database.ofport(patch_name("phy-", bridge))) is not None:
-            async with _connection(config, bridge) as connection:
-                await connection.commit([_gate(fields.IN_PORT.eq(ofport))])
-    async with _connection(config, config.bridge) as connection:
-        groups = map(openflow.delete_group, await connection.dump_groups())
-        await connection.commit([openflow.delete_flows(), *groups, _gate()])
-        await connection.send(list(map(openflow.delete_meter, await connection.dump_meters())))
-
-
-def _gate(*terms: Term) -> Message:
-    key = openflow.flow_key(0, _HIGHEST_PRIORITY, openflow.encode_match(terms))
-    return openflow.add_flow(key, _GATE_COOKIE, b"")
-
-
-@asynccontextmanager
-async def _connection(config: Config, bridge: str) -> AsyncIterator[Connection]:
-    try:
-        with closing(await Connection.open(config.ovs_rundir / f"{bridge}.mgmt")) as connection:
-            yield connection
-    except (OSError, ProtocolError, Rejected) as error:
-        raise AgentError(f"cannot change bridge {bridge}: {error}") from None
-
-
-async def _park_untagged(database: Database, interfaces: Iterable[Interface]) -> None:
-    """To the stock agent's flows, a port without a tag is a trunk to every network."""
-    untagged = ([*named(interface.name), ["tag", "==", EMPTY]] for interface in interfaces)
-    await database.transact(*(update("Port", where, {"tag": _DEAD_VLAN}) for where in untagged))
-
-
-async def _delete_bridge(database: Database, name: str) -> bool:
-    (result,) = await database.transact(select("Bridge", named(name), "_uuid"))
+    if settings.tunnel_patch not in found.others:
+        return
+    (result,) = await database.transact(select("Bridge", named(settings.tunnel_bridge), "_uuid"))
     for row in result["rows"]:
         await database.transact(mutate("Open_vSwitch", [], ["bridges", "delete", row["_uuid"]]))
-    return bool(result["rows"])
+        log.info("removed the tunnel bridge %s", settings.tunnel_bridge)
+    await database.delete_port(settings.tunnel_patch)
 
 
 async def _lift_rate_limits(database: Database, interfaces: Iterable[Interface]) -> None:

@@ -4,38 +4,58 @@ import asyncio
 import errno
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
+from portwright import openflow
 from portwright.agent.config import Config
 from portwright.agent.errors import AgentError
-from portwright.agent.switch.connection import HOW_TO_START
+from portwright.agent.retry import retry
+from portwright.agent.switch.requirements import too_old, why_unusable
 from portwright.agent.switch.uplink_ports import TUNNEL_PORT, patch_name
 from portwright.neutron.config.stock import Settings
-from portwright.openflow import Connection, ProtocolError
-from portwright.ovsdb import Bridge, Database, Interface, OvsdbError
+from portwright.openflow import Connection, Message, ProtocolError, Rejected, Term
+from portwright.ovsdb import Bridge, Database, Interface, OvsdbError, appctl
 from portwright.ovsdb.notation import members, select
 from portwright.pipeline.manager.layout import COOKIE_PREFIX, COOKIE_PREFIX_MASK
 
-_RETRY = 0.2
+from . import iptables
+
+Owner: TypeAlias = Literal["nobody", "us", "another"]
+
+# Neither ours nor the stock agent's, so whichever starts next takes these flows for stale ones.
+PROVISIONAL_COOKIE = int.from_bytes(b"released")
+_HIGHEST_PRIORITY = 0xFFFF
 
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    """`interfaces` are those of the integration bridge that belong to a port; `others` are
-    the names of the rest."""
+    """The switch, as it was found.
+
+    `interfaces` are those of the integration bridge that belong to a port, and `others` are the
+    names of the rest. `version` is empty if ovs-vswitchd does not answer, and `forbidden` says why
+    if that is for want of permission.
+    """
 
     bridges: Mapping[str, Bridge]
     interfaces: tuple[Interface, ...]
     others: frozenset[str]
     capabilities: dict[str, list[str]]
+    other_config: Mapping[str, str]
+    version: str
+    forbidden: str | None
+
+    def is_hybrid(self, settings: Settings) -> bool:
+        """Whether any port has a Linux bridge, or the next will."""
+        return settings.hybrid or any(map(has_linux_bridge, self.interfaces))
 
     def strangers(self, config: Config, settings: Settings) -> list[str]:
         """The interfaces that neither a port nor an agent accounts for."""
         patches = (patch_name("int-", name) for name in config.uplinks.bridge_mappings.values())
         return sorted(self.others - {config.bridge, settings.tunnel_patch, TUNNEL_PORT, *patches})
 
-    def obstacles(self, config: Config) -> list[str]:
+    def obstacles(self, config: Config, settings: Settings) -> list[str]:
         """Why the agent cannot take this switch over."""
         found = [
             f"bridge {name} carries a trunk, and Portwright does not implement trunks"
@@ -51,7 +71,19 @@ class Survey:
         for name in self.bridges.keys() & {config.bridge, *mapped}:
             if (actual := self.bridges[name].datapath_type) != config.datapath:
                 found.append(f"bridge {name} has datapath type {actual}, not {config.datapath}")
-        return found
+        found += filter(None, (self.forbidden, too_old(self.version)))
+        return found + (iptables.obstacles() if settings.hybrid else [])
+
+
+def has_linux_bridge(interface: Interface) -> bool:
+    """Nova gives this name to the switch's end of a hybrid port's veth pair."""
+    return interface.name.startswith("qvo")
+
+
+def gate(*terms: Term) -> Message:
+    """A flow that drops what it matches, until the next agent has replaced the bridge's flows."""
+    key = openflow.flow_key(0, _HIGHEST_PRIORITY, openflow.encode_match(terms))
+    return openflow.add_flow(key, PROVISIONAL_COOKIE, b"")
 
 
 @asynccontextmanager
@@ -60,8 +92,7 @@ async def database_of(config: Config) -> AsyncIterator[Database]:
     try:
         database = await Database.open(path)
     except OSError as error:
-        cause = f"Open vSwitch does not answer at {path}: {error.strerror}. {HOW_TO_START}"
-        raise AgentError(cause) from None
+        raise AgentError(why_unusable(path, error)) from None
     try:
         yield database
     except (OvsdbError, ConnectionError) as error:
@@ -70,32 +101,56 @@ async def database_of(config: Config) -> AsyncIterator[Database]:
         database.close()
 
 
+@asynccontextmanager
+async def bridge_of(config: Config, bridge: str) -> AsyncIterator[Connection]:
+    path = config.ovs_rundir / f"{bridge}.mgmt"
+    try:
+        with closing(await Connection.open(path)) as connection:
+            yield connection
+    except OSError as error:
+        raise AgentError(why_unusable(path, error)) from None
+    except (ProtocolError, Rejected) as error:
+        raise AgentError(f"cannot use bridge {bridge}: {error}") from None
+
+
 async def survey(config: Config) -> Survey:
     seen: dict[str, Interface | None] = {}
     columns = ("datapath_types", "iface_types")
     async with database_of(config) as database:
         await database.watch(config.bridge, seen.update)
-        (result,) = await database.transact(select("Open_vSwitch", [], *columns))
-        capabilities = {key: members(row[key]) for row in result["rows"] for key in columns}
-        interfaces = tuple(i for i in seen.values() if i and i.iface_id is not None)
-        others = frozenset(name for name, i in seen.items() if i and i.iface_id is None)
-        return Survey(await database.bridges(), interfaces, others, capabilities)
-
-
-async def carries_anothers_flows(config: Config, found: Survey) -> bool:
-    """Whether the integration bridge has flows, none of which are ours."""
-    if config.bridge not in found.bridges:
-        return False
+        (result,) = await database.transact(select("Open_vSwitch", [], "other_config", *columns))
+        bridges = await database.bridges()
+    version, forbidden = "", None
     try:
-        async with database_of(config) as database:
-            await database.allow_openflow(config.bridge)
+        version = await asyncio.wait_for(appctl(config.ovs_rundir, "version"), 10)
+    except PermissionError as error:
+        forbidden = why_unusable(config.ovs_rundir / "ovs-vswitchd.*.ctl", error)
+    except (OvsdbError, TimeoutError):
+        pass  # The engine waits for a switch that is still starting.
+    return Survey(
+        bridges,
+        interfaces=tuple(i for i in seen.values() if i and i.iface_id is not None),
+        others=frozenset(name for name, i in seen.items() if i and i.iface_id is None),
+        capabilities={key: members(row[key]) for row in result["rows"] for key in columns},
+        other_config={k: v for row in result["rows"] for k, v in row["other_config"][1]},
+        version=version,
+        forbidden=forbidden,
+    )
+
+
+async def owner_of_flows(config: Config, found: Survey) -> Owner:
+    """Whose flows the integration bridge has. If any are ours, it is us."""
+    if config.bridge not in found.bridges:
+        return "nobody"
+    async with database_of(config) as database:
+        await database.allow_openflow(config.bridge)
+        try:
             await asyncio.wait_for(database.settle(), 60)
-        path = config.ovs_rundir / f"{config.bridge}.mgmt"
-        with closing(await Connection.open(path)) as connection:
-            cookies = {flow.cookie & COOKIE_PREFIX_MASK for flow in await connection.dump_flows(0)}
-    except (OSError, ProtocolError) as error:
-        raise AgentError(f"cannot read bridge {config.bridge}: {error}. {HOW_TO_START}") from None
-    return bool(cookies) and COOKIE_PREFIX not in cookies
+        except TimeoutError as error:
+            raise AgentError(why_unusable(config.ovs_rundir, error)) from None
+    async with bridge_of(config, config.bridge) as connection:
+        cookies = {flow.cookie & COOKIE_PREFIX_MASK for flow in await connection.dump_flows(0)}
+    return "us" if COOKIE_PREFIX in cookies else "another" if cookies else "nobody"
 
 
 def stock_agent_runs(settings: Settings) -> bool:
@@ -121,13 +176,14 @@ class DeviceWatch:
         self._unconfirmed: dict[str, None] = {}
 
     async def run(self) -> None:
-        while True:
-            self._unconfirmed = dict.fromkeys(self._ids)
-            with suppress(AgentError):
-                async with database_of(self._config) as database:
-                    await database.watch(self._config.bridge, self._update)
-                    await asyncio.shield(database.closed)
-            await asyncio.sleep(_RETRY)
+        await retry(self._watch, (AgentError,), pauses=(0.1, 0.4), on_failure=lambda _: None)
+
+    async def _watch(self) -> None:
+        self._unconfirmed = dict.fromkeys(self._ids)
+        async with database_of(self._config) as database:
+            await database.watch(self._config.bridge, self._update)
+            await asyncio.shield(database.closed)
+            raise ConnectionError("the connection was lost")
 
     def _update(self, changes: Mapping[str, Interface | None]) -> None:
         changes, self._unconfirmed, ids = {**self._unconfirmed, **changes}, {}, self._ids

@@ -1,9 +1,12 @@
 """Says what would happen if the agent took this host over. It only reads."""
 
 import asyncio
+import os
 from dataclasses import dataclass, field
 
+from portwright.agent.config import Config
 from portwright.agent.errors import AgentError
+from portwright.agent.switch.requirements import offload_warning, why_unusable
 from portwright.neutron.config.broker import keep_off_the_agents_queues
 from portwright.neutron.config.files import Setup
 from portwright.neutron.config.policy_files import read_policy
@@ -19,6 +22,8 @@ from .host import survey
 
 @dataclass(slots=True)
 class Findings:
+    """What `preflight` prints. Anything that is `unsupported` keeps the host from moving."""
+
     ports: int = 0
     unsupported: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
@@ -28,10 +33,10 @@ class Findings:
 async def preflight(setup: Setup, patience: float) -> Findings:
     config, settings = setup.config, setup.settings
     found = await survey(config)
-    findings = Findings(unsupported=[*setup.unsupported, *found.obstacles(config)])
+    findings = Findings(unsupported=[*setup.unsupported, *found.obstacles(config, settings)])
     findings.no_effect = setup.stock.no_effect()
-    if settings.hybrid:
-        findings.unsupported += iptables.obstacles()
+    findings.unsupported += _forbidden_bridges(config)
+    findings.changes += filter(None, [offload_warning(found.other_config, config.datapath or "")])
     projection = Projection(config, settings)
     projection.imposed = read_policy(settings.policy_files)
     for interface in found.interfaces:
@@ -48,6 +53,10 @@ async def preflight(setup: Setup, patience: float) -> Findings:
     findings.ports = len(projection.shown)
     findings.unsupported += differences.closed_ports(projection, directory)
     findings.changes += differences.changes(config, settings, projection, directory)
+    if settings.hybrid:
+        can_look = found.interfaces and not iptables.obstacles()
+        idle = iptables.unfiltered_today() if can_look else []
+        findings.changes += differences.hybrid(config, directory.state, found.interfaces, idle)
     findings.changes += (
         f"{interface.name} would pass nothing: port {interface.iface_id} is not bound to this host"
         for interface in found.interfaces
@@ -58,6 +67,17 @@ async def preflight(setup: Setup, patience: float) -> Findings:
         for name in found.strangers(config, settings)
     )
     return findings
+
+
+def _forbidden_bridges(config: Config) -> list[str]:
+    """The stock agent may never have needed these sockets, if it used TCP."""
+    names = (config.bridge, *config.uplinks.bridge_mappings.values())
+    paths = (config.ovs_rundir / f"{name}.mgmt" for name in names)
+    return [
+        why_unusable(path, PermissionError())
+        for path in paths
+        if path.exists() and not os.access(path, os.W_OK, effective_ids=True)
+    ]
 
 
 async def _fetch_all(server: Server, projection: Projection, setup: Setup) -> None:

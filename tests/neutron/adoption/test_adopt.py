@@ -1,0 +1,94 @@
+"""The real agent on a real switch, before Neutron has answered and after an adoption."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import pytest
+
+from lab.processes import write_ini
+from portwright.agent.config import Config
+from portwright.neutron.adoption.adopt import check_host, mark_adoption, retire_stock
+from portwright.neutron.adoption.host import survey
+from portwright.neutron.config.stock import Settings
+
+AGENT = Path(sys.executable).with_name("portwright-neutron-agent")
+NO_CAPABILITIES = ("setpriv", "--bounding-set=-all", "--inh-caps=-all")
+
+
+def files(box, **ovs):
+    """The broker is at a port of the sandbox's own loopback, where nothing listens."""
+    sections = {
+        "DEFAULT": {"transport_url": "rabbit://lab:lab@127.0.0.1:5672/"},
+        "ovs": {"datapath_type": box.datapath, **ovs},
+        "securitygroup": {"firewall_driver": "openvswitch"},
+    }
+    return "--config-file", write_ini(box.directory / "agent.ini", sections)
+
+
+def patch(box, *ends):
+    for (bridge, name), (_, peer) in (ends, ends[::-1]):
+        settings = ("set", "Interface", name, "type=patch", f"options:peer={peer}")
+        box.vsctl("add-port", bridge, name, "--", *settings)
+
+
+@pytest.mark.parametrize("socket", ["db.sock", "br-int.mgmt"])
+def test_a_forbidden_socket_is_not_blamed_on_a_stopped_switch(sandbox, socket):
+    sandbox.add_bridge()
+    (sandbox.rundir / socket).chmod(0)
+    refused = sandbox.run(*NO_CAPABILITIES, AGENT, *files(sandbox), check=False)
+    assert refused.returncode == 1
+    assert f"no permission to use {sandbox.rundir / socket}" in refused.stderr
+    assert "Start it" not in refused.stderr
+
+
+async def start(config, *, has_state, finish=True):
+    settings = Settings(qos=True)
+    found = await survey(config)
+    owner = await check_host(config, settings, found)
+    await mark_adoption(config, settings, found, owner, has_state=has_state)
+    if finish:
+        await retire_stock(config, settings)
+
+
+def run_start(rundir, datapath, has_state, finish):
+    config = Config(ovs_rundir=Path(rundir), datapath=datapath)
+    asyncio.run(start(config, has_state=has_state, finish=finish))
+
+
+@pytest.mark.parametrize(
+    ("flow", "cut_short", "patched", "adopted"),
+    [
+        ("cookie=0x1", False, True, True),
+        ("cookie=0x1", True, True, True),
+        (None, False, True, True),
+        ("cookie=0x5057000000000000", False, True, False),
+        (None, False, False, False),
+    ],
+    ids=["stock flows", "cut short", "stock host rebooted", "our restart", "our reboot"],
+)
+def test_only_an_adoption_lifts_limits_and_deletes_the_tunnel_bridge(
+    sandbox, flow, cut_short, patched, adopted
+):
+    def started(finish=True):
+        arguments = (str(sandbox.rundir), sandbox.datapath, True, finish)
+        code = f"from tests.neutron.adoption.test_adopt import *; run_start{arguments}"
+        sandbox.run(sys.executable, "-c", code)
+
+    def limited():
+        return sandbox.vsctl("get", "Interface", wire.name, "ingress_policing_burst").strip() == "9"
+
+    for bridge in ("br-int", "br-tun"):
+        sandbox.add_bridge(bridge)
+    if patched:
+        patch(sandbox, ("br-int", "patch-tun"), ("br-tun", "patch-int"))
+    wire = sandbox.add_wire("guest")
+    sandbox.vsctl("set", "Interface", wire.name, "ingress_policing_burst=9")
+    if flow:
+        sandbox.ofctl("add-flow", "br-int", f"{flow},actions=drop")
+    if cut_short:
+        started(finish=False)
+        sandbox.ofctl("add-flow", "br-int", "cookie=0x5057000000000000,actions=drop")
+    started()
+    assert ("br-tun" in sandbox.vsctl("list-br"), limited()) == (not adopted, not adopted)
+    assert "portwright" not in sandbox.vsctl("get", "Bridge", "br-int", "external_ids")
