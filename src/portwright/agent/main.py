@@ -3,12 +3,15 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp.web import RouteDef
+
+from portwright.ovsdb import OvsdbError
 
 from .api.metrics import Metrics
 from .api.routes import Api
@@ -19,7 +22,7 @@ from .errors import AgentError
 from .features.loading import load_features
 from .features.watchdog import WATCHDOG
 from .state.store import Store
-from .switch.connection import HOW_TO_START
+from .switch.requirements import HOW_TO_START, too_old, why_unusable
 from .systemd import feed_watchdog, notify
 
 log = logging.getLogger(__name__)
@@ -70,6 +73,10 @@ async def opened(config: Config) -> AsyncIterator[Engine]:
 
 async def serve(engine: Engine) -> None:
     """Takes the bridge over, and from then on answers on the control socket."""
+    with suppress(OSError, OvsdbError):  # The engine reports a switch that does not answer.
+        version = await asyncio.wait_for(engine.switch.appctl("version"), _BRIDGE_PATIENCE)
+        if cause := too_old(version):
+            raise AgentError(cause)
     metrics = Metrics(engine)
     async with metrics.measuring():
         await _serve(engine, [*Api(engine).routes(), *metrics.routes()])
@@ -101,6 +108,9 @@ async def _serve(engine: Engine, routes: list[RouteDef]) -> None:
 
 
 def _no_bridge(engine: Engine) -> str:
+    path = engine.config.ovs_rundir / f"{engine.config.bridge}.mgmt"
+    if path.exists() and not os.access(path, os.W_OK, effective_ids=True):
+        return why_unusable(path, PermissionError())
     bridge = f"bridge {engine.config.bridge} with the {engine.switch.datapath} datapath"
     return (
         f"ovs-vswitchd has not made {bridge}. If it runs, its log says why; without the kernel "

@@ -92,3 +92,12 @@ def test_only_an_adoption_lifts_limits_and_deletes_the_tunnel_bridge(
     started()
     assert ("br-tun" in sandbox.vsctl("list-br"), limited()) == (not adopted, not adopted)
     assert "portwright" not in sandbox.vsctl("get", "Bridge", "br-int", "external_ids")
+
+
+def test_a_released_bridge_stays_closed_when_the_stock_agent_names_its_controller(sandbox):
+    sandbox.start_agent().stop()
+    sandbox.run(sys.executable, "-m", "portwright", "release", *files(sandbox))
+    (closed,) = sandbox.flows()
+    assert closed.endswith("priority=65535 actions=drop")
+    sandbox.vsctl("set-controller", "br-int", "tcp:127.0.0.1:6633")
+    assert sandbox.flows() == [closed]

@@ -43,6 +43,18 @@ def test_multicast_is_filtered_as_the_stock_firewall_did_unless_our_file_says():
     assert filters("openvswitch", {"filter_multicast": True})
 
 
+def test_invalid_packets_meet_the_rules_as_under_iptables_unless_our_file_says():
+    def treatment(driver, own):
+        base = Config(firewall=FilterSettings(**own))
+        return (
+            stock(firewall_driver=driver).config(base, {"firewall": own}).firewall.invalid_packets
+        )
+
+    assert treatment("openvswitch", {}) == "drop"
+    assert treatment("iptables_hybrid", {}) == "rules"
+    assert treatment("iptables_hybrid", {"invalid_packets": "drop"}) == "drop"
+
+
 @pytest.mark.parametrize(
     ("key", "value", "name"),
     [

@@ -93,7 +93,7 @@ class Metrics:
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
         self._engine.records.listeners.append(self._port_changed)
-        logging.getLogger("portwright").addHandler(self._errors)
+        logging.getLogger().addHandler(self._errors)
         try:
             if (address := self._engine.config.metrics_listen) is not None:
                 try:
@@ -103,7 +103,7 @@ class Metrics:
                     raise AgentError(cause) from None
             yield
         finally:
-            logging.getLogger("portwright").removeHandler(self._errors)
+            logging.getLogger().removeHandler(self._errors)
             self._engine.records.listeners.remove(self._port_changed)
             await runner.cleanup()
 

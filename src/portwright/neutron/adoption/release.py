@@ -18,7 +18,7 @@ from portwright.model import State
 from portwright.neutron.config.stock import Settings
 from portwright.openflow import fields
 from portwright.ovsdb import Database, Interface
-from portwright.ovsdb.notation import EMPTY, named, update
+from portwright.ovsdb.notation import EMPTY, insert, inserted, named, update
 
 from . import iptables
 from .host import bridge_of, database_of, gate, has_linux_bridge, stock_agent_runs, survey
@@ -82,6 +82,7 @@ async def release(config: Config, settings: Settings) -> Verdict:
                 verdict.objections += iptables.obstacles()
             if verdict.objections:
                 return verdict
+            await _name_stock_controller(database, config, settings)
             await _close_bridges(database, config)
             await database.delete_port(TUNNEL_PORT)
             await _park_untagged(database, found.interfaces)
@@ -92,6 +93,19 @@ async def release(config: Config, settings: Settings) -> Verdict:
             for path in config.state_dir.glob(f"{FILE_NAME}*"):
                 path.unlink()
     return verdict
+
+
+async def _name_stock_controller(database: Database, config: Config, settings: Settings) -> None:
+    """The switch empties a bridge when it gets its first controller. That must happen now, and not
+    when the stock agent starts, or the flow that closes the bridge would go with the rest."""
+    address, port = settings.stock_listener
+    target = f"tcp:[{address}]:{port}" if ":" in address else f"tcp:{address}:{port}"
+    without = [*named(config.bridge), ["controller", "==", EMPTY]]
+    await database.transact(
+        insert("Controller", "stock", {"target": target, "connection_mode": "out-of-band"}),
+        update("Bridge", without, {"controller": inserted("stock")}),
+    )
+    await database.settle()
 
 
 async def _close_bridges(database: Database, config: Config) -> None:

@@ -147,6 +147,8 @@ class Stock:
         firewall["permitted_ethertypes"] = sorted({*base.firewall.permitted_ethertypes, *permitted})
         if "filter_multicast" not in own.get("firewall", ()):
             firewall["filter_multicast"] = self._firewall != "openvswitch"
+        if "invalid_packets" not in own.get("firewall", ()) and self._firewall == "iptables_hybrid":
+            firewall["invalid_packets"] = "rules"
         return convert(values, Config, "Neutron's configuration")
 
     @property
