@@ -18,7 +18,7 @@ from portwright.testing.tools import SandboxError
 
 
 class ComposedGuest(Guest):
-    """Made by `Sandbox.add_composed_guest`."""
+    """A guest that Portwright itself binds and plugs. Made by `Sandbox.add_composed_guest`."""
 
     def connect(self, resident: Resident, datapath: str) -> None:
         """Make the veth pair. `Sandbox.add_composed_guest` has done this."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from portwright.testing.namespace import Namespace
-from portwright.testing.switch import Switch
+from portwright.testing.switch import SwitchDaemons
 from portwright.testing.tools import wait_until
 
 FAR_INDEX_OFFSET = 1_000_000
@@ -20,7 +20,7 @@ class Device:
     """What wires and guests share: a device beside the switch that stands for a port."""
 
     def __init__(
-        self, switch: Switch, bridge: str, name: str, index: int, port_id: str | None
+        self, switch: SwitchDaemons, bridge: str, name: str, index: int, port_id: str | None
     ) -> None:
         self.name = name
         self.index = index

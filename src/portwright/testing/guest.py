@@ -16,7 +16,7 @@ from typing import NamedTuple
 from portwright.testing.device import Device
 from portwright.testing.metadata import METADATA_ADDRESSES, refuse_metadata
 from portwright.testing.namespace import Namespace
-from portwright.testing.switch import Switch
+from portwright.testing.switch import SwitchDaemons
 from portwright.testing.tools import SandboxError, find, wait_until
 
 INTERFACE = "eth0"
@@ -43,7 +43,7 @@ class Guest(Device):
 
     def __init__(
         self,
-        switch: Switch,
+        switch: SwitchDaemons,
         bridge: str,
         name: str,
         index: int,

@@ -12,7 +12,7 @@ import select
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from portwright.testing.switch import Switch
+from portwright.testing.switch import SwitchDaemons
 from portwright.testing.tools import SandboxError, wait_until
 from portwright.testing.wire import Wire
 
@@ -28,7 +28,7 @@ _CHECKSUM_AT = {6: 16, 17: 6, 33: 6, 58: 2, 136: 6}
 _BACKLOG_COLUMN = 11
 
 
-def flush(switch: Switch, sender: Wire) -> None:
+def flush(switch: SwitchDaemons, sender: Wire) -> None:
     """Return once all that `sender` has sent is dropped or delivered."""
     _wait_for_kernel()
     wait_until_read(switch, sender)
@@ -37,14 +37,14 @@ def flush(switch: Switch, sender: Wire) -> None:
     _wait_for_kernel()
 
 
-def wait_until_read(switch: Switch, sender: Wire) -> None:
+def wait_until_read(switch: SwitchDaemons, sender: Wire) -> None:
     if switch.in_kernel:
         wait_until(lambda: _handlers_sleep(switch), "the switch to handle the kernel's misses")
     else:
         wait_until(lambda: not _is_queued(switch, sender), f"the switch to read from {sender}")
 
 
-def _handlers_sleep(switch: Switch) -> bool:
+def _handlers_sleep(switch: SwitchDaemons) -> bool:
     """Whether each waits for work, and has not run between two looks at them all."""
     try:
         threads = Path(f"/proc/{switch.pid}/task").iterdir()
@@ -56,7 +56,7 @@ def _handlers_sleep(switch: Switch) -> bool:
         return not Path(f"/proc/{switch.pid}").exists()
 
 
-def _is_queued(switch: Switch, sender: Wire) -> bool:
+def _is_queued(switch: SwitchDaemons, sender: Wire) -> bool:
     try:
         table = Path(f"/proc/{switch.pid}/net/packet").read_text()
     except OSError:

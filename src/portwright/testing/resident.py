@@ -24,7 +24,10 @@ _START = (
 
 
 class Resident:
-    """Call it with a function and its arguments. `spawn` is a sandbox's or a guest's."""
+    """A Python process in a sandbox. Call it with a function and its arguments to run that there.
+
+    `spawn` is a sandbox's or a guest's.
+    """
 
     def __init__(self, spawn: Callable[..., subprocess.Popen[Any]]) -> None:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -19,9 +19,9 @@ from portwright.testing.namespace import Argument, Keeper, Namespace
 from portwright.testing.probing import Frames, Prober, flush
 from portwright.testing.resident import Resident
 from portwright.testing.stream import Stream
-from portwright.testing.switch import Switch
+from portwright.testing.switch import SwitchDaemons
 from portwright.testing.underlay import Underlay
-from portwright.testing.wire import Tap, Wire
+from portwright.testing.wire import RawSocket, Wire
 
 # Keeps the kernel from speaking, or answering, on devices that only carry others' frames.
 _SILENT = {"ipv6/conf/default/disable_ipv6": 1, "ipv4/conf/all/arp_ignore": 1}
@@ -84,7 +84,7 @@ class Sandbox:
         for namespace in (self.namespace, self._far):
             namespace.sysctl(_SILENT)
         self.namespace.ip(["link set lo up"])
-        self._switch = Switch(self.namespace, self.rundir, self.datapath, self._keeper.env)
+        self._switch = SwitchDaemons(self.namespace, self.rundir, self.datapath, self._keeper.env)
         cleanup.callback(self._switch.close)
         self._switch.start()
         self.run, self.spawn = self.namespace.run, self.namespace.spawn
@@ -292,8 +292,8 @@ class Sandbox:
     ) -> Stream:
         """A stream of up to `rate` frames a second, each made by `build` around a given payload."""
         there = next(host for host in self._joined()[0] if receiver in host._wires)
-        tap = Tap(there._far, receiver.name)
-        return Stream(self._follow, sender, tap, build, rate, limit)
+        listener = RawSocket(there._far, receiver.name)
+        return Stream(self._follow, sender, listener, build, rate, limit)
 
     def _prober(self, among: Iterable[Wire] | None) -> Prober:
         if among is None:

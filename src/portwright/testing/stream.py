@@ -9,7 +9,7 @@ from typing import Self
 
 from portwright.testing import probing
 from portwright.testing.tools import SandboxError, wait_until
-from portwright.testing.wire import Tap, Wire
+from portwright.testing.wire import RawSocket, Wire
 
 _NUMBER_SIZE = 4
 
@@ -24,7 +24,7 @@ class Stream:
         self,
         follow: Callable[[Wire], None],
         sender: Wire,
-        receiver: Tap,
+        receiver: RawSocket,
         build: Callable[[bytes], bytes],
         rate: float,
         limit: int,

@@ -13,7 +13,7 @@ from portwright.testing.namespace import Argument, Namespace
 from portwright.testing.tools import PATIENCE, SandboxError, execute, find, wait_until
 
 
-class Switch:
+class SwitchDaemons:
     """`ovsdb-server` and `ovs-vswitchd`, with all their files in `rundir`."""
 
     def __init__(

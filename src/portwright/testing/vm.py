@@ -72,7 +72,10 @@ class Report:
 
 
 class VirtualMachine:
-    """`run` is a sandbox's. `targets` gives each address and port the seconds to wait for it."""
+    """A QEMU guest that boots once and reports what it could reach.
+
+    `run` is a sandbox's. `targets` gives each address and port the seconds to wait for it.
+    """
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ import struct
 from portwright.testing.device import Device
 from portwright.testing.metadata import refuse_metadata
 from portwright.testing.namespace import Namespace
-from portwright.testing.switch import Switch
+from portwright.testing.switch import SwitchDaemons
 
 _SOL_PACKET, _PACKET_AUXDATA, _PACKET_IGNORE_OUTGOING = 263, 8, 23
 _ALL_ETHERTYPES = 3
@@ -15,8 +15,8 @@ _VLAN_VALID = 0x10
 _AUXDATA = struct.Struct("I12xHH")  # struct tpacket_auxdata: status, VLAN TCI and TPID
 
 
-class Tap:
-    """A raw socket on the far end of a wire. Each tap gets its own copy of what arrives."""
+class RawSocket:
+    """A raw socket on the far end of a wire. Each such socket gets its own copy of what arrives."""
 
     def __init__(self, namespace: Namespace, name: str) -> None:
         self._socket = namespace.socket(socket.AF_PACKET, socket.SOCK_RAW)
@@ -58,12 +58,12 @@ class Tap:
         self._socket.close()
 
 
-class Wire(Device, Tap):
+class Wire(Device, RawSocket):
     """A port that sends exactly the frames it is given. Made by `Sandbox.add_wire`."""
 
     def __init__(
         self,
-        switch: Switch,
+        switch: SwitchDaemons,
         bridge: str,
         name: str,
         index: int,
@@ -71,4 +71,4 @@ class Wire(Device, Tap):
         far: Namespace,
     ) -> None:
         Device.__init__(self, switch, bridge, name, index, port_id)
-        Tap.__init__(self, far, name)
+        RawSocket.__init__(self, far, name)
