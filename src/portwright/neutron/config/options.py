@@ -183,6 +183,7 @@ _ROWS = (
         "Portwright lays out and writes its flows in its own way",
         "tun_peer_patch_port openflow_processed_per_port bridge_mac_table_size",
     ),
+    *_no_effect("DEFAULT", "it is for the DHCP and router agents", "interface_driver ovs_use_veth"),
     *_no_effect("ovs", "rate limits always use meters", "qos_meter_bandwidth"),
     *_no_effect(
         "ovs",
