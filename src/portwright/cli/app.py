@@ -14,6 +14,8 @@ COMMANDS = {
     "plan": "plan",
     "apply": "apply",
     "delete": "apply",
+    "get": "get",
+    "digest": "get",
     "status": "status",
     "verify": "verify",
     "explain": "explain",

@@ -54,7 +54,9 @@ def delete(
 ) -> None:
     """Remove objects. One that is still in use is refused."""
     try:
-        answer = Client(socket).post("/v1/delete", {"kind": _kind(kind), "ids": ids}, wait=wait)
+        answer = Client(socket).post(
+            "/v1/delete", {"kind": kind_named(kind), "ids": ids}, wait=wait
+        )
     except Refused as refused:
         if not refused.problems:
             raise
@@ -62,7 +64,7 @@ def delete(
     _report(answer, as_json)
 
 
-def _kind(word: str) -> Kind:
+def kind_named(word: str) -> Kind:
     spelling = word.lower().replace("_", "-")
     kinds = {cls.noun.lower().replace(" ", "-"): k for k, cls in TYPES.items() if cls.in_files}
     for name, kind in kinds.items():
