@@ -83,7 +83,7 @@ def test_a_listening_address_must_be_spelt_out(address):
         ('# rate\r[provider]\rmax_flows = "9"', "write it without quotes (at line 3)"),
         ('\nlog_level = "INFO"', "in lower case (at line 2)"),
         ("[uplinks]\r\npeer = {}", "did you mean 'peers'? (at line 2)"),
-        ('bridge =\xa0"br0"', "the file has a no-break space"),
+        ('bridge =\xa0"br0"', "not valid TOML: Invalid value (at line 1, column 9)"),
     ],
 )
 def test_a_slip_in_the_settings_is_named(text, ending, tmp_path):

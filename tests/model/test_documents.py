@@ -130,7 +130,7 @@ def test_no_objects_on_purpose_are_accepted(text):
         ("a.json", '{"ports": []}\n{"ports": []}', 2, "extra data"),
         ("a.json", f'{{"x-a": {"1" * 5000}}}', None, "digits"),
         ("a.json", "[]", 1, "expected a mapping"),
-        ("a.yaml", "```yaml\nports: []\n```", 1, "not valid YAML"),
+        ("a.yaml", "```yaml\nports: []\n```", 1, "Markdown fence"),
         ("a.yaml", "ports:\n\t- id: a\n", 2, "not tabs"),
         ("a.yaml", "networks:\n  - id:\xa0a\n    name: b\n", 3, "no-break space"),
         ("a.yaml", "x-a: 1\nx-b: [::/0]\n", 2, "quotes around an IPv6"),

@@ -11,7 +11,6 @@ from functools import cache
 from typing import TypeVar
 
 from .objects import AddressGroup, Key, Kind, Network, Port, SecurityGroup, StateObject, Subnet
-from .qos import QosPolicy
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +19,7 @@ _T = TypeVar("_T")
 CORE: dict[Kind, type[StateObject]] = {
     cls.section: cls for cls in (Network, Subnet, AddressGroup, SecurityGroup, Port)
 }
-_registered = CORE | {QosPolicy.section: QosPolicy}
+_registered = dict(CORE)
 
 
 def key_of(value: StateObject) -> Key:

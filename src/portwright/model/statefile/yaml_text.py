@@ -35,6 +35,7 @@ _NUMBER = re.compile(r"(?!-0$)-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "map", "null", "seq")}
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _HINTS = (
+    (rb"(?m)^```", "remove the Markdown fences"),
     (rb"(?m)^ *\t", "indent with spaces, not tabs"),
     (rb"\xc2\xa0", "this line or the one before has a no-break space"),
     (rb"(?m)::([,\]}\s]|$)|[\[,] *::", "put quotes around an IPv6 address with :: at an end"),
