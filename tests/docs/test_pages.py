@@ -128,7 +128,7 @@ def test_the_page_s_links_lead_somewhere(page):
 def test_the_reference_has_every_command_option_and_route():
     text = reference.PAGE.read_text()
     assert reference.commands() in text, "run: python -m tests.docs.reference"
-    source = "".join(path.read_text() for path in (ROOT / "src/portwright/agent").glob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "src/portwright/agent").rglob("*.py"))
     routes = re.findall(r'web\.(get|post)\("([^"]+)"', source)
     documented = re.findall(r"(?m)^\| `(GET|POST) ([^`]+)`", text)
     assert sorted(documented) == sorted((method.upper(), path) for method, path in routes)

@@ -14,8 +14,9 @@ import pytest
 from portwright.agent.config import Config
 from portwright.agent.dataplane.dry_run import compile_state
 from portwright.agent.features.loading import LoadedFeatures, load_features
+from portwright.feature import Feature
 from portwright.model import read_documents
-from portwright.pipeline import IPV4, fields, to_ports
+from portwright.pipeline import IPV4, Function, fields, to_ports
 from portwright.testing import Endpoint, Sandbox, frames, wait_until
 from tests.support import faults
 
@@ -89,9 +90,11 @@ def header(frame, field):
 
 
 def install(directory, kinds):
-    """Gives the functions and the example entry points. Returns the `PYTHONPATH` for them."""
-    lines = [f"{kind.name} = {kind.__module__}:{kind.__name__}" for kind in kinds]
-    lines += ["service-chain = service_chain:ServiceChain"]
+    """Gives these classes and the example entry points. Returns the `PYTHONPATH` for them."""
+    lines = ["service-chain = service_chain:ServiceChain"]
+    for base in (Function, Feature):
+        lines += ["[portwright.features]"] if base is Feature else []
+        lines += [f"{k.name} = {k.__module__}:{k.__name__}" for k in kinds if issubclass(k, base)]
     info = directory / "trial-1.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: trial\nVersion: 1\n")
@@ -166,7 +169,7 @@ class Lab:
 
 @contextmanager
 def lab(*kinds, extensions=None, settings="", desired=None):
-    """The agent with these functions installed. `extensions` says which to load, if not those."""
+    """The agent with these classes installed. `extensions` says which to load, if not those."""
     with Sandbox() as box, pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", install(box.directory, kinds))
         names = [kind.name for kind in kinds] if extensions is None else extensions

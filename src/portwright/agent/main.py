@@ -20,6 +20,7 @@ from .config import Config
 from .engine import Engine
 from .errors import AgentError
 from .features.loading import load_features
+from .features.tasks import make_task
 from .features.watchdog import WATCHDOG
 from .state.store import Store
 from .switch.requirements import HOW_TO_START, too_old, why_unusable
@@ -34,6 +35,7 @@ def run(main: Callable[[], Awaitable[None]]) -> None:
     """Runs `main` until it fails, or a signal asks for a stop."""
 
     async def until_stopped() -> None:
+        asyncio.get_running_loop().set_task_factory(make_task)
         task = asyncio.ensure_future(main())
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from inspect import signature
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -65,6 +66,8 @@ class _Watched(Generic[_T]):
             except StopIteration as stop:
                 result: _T = stop.value
                 return result
+            except SystemExit as exit_:
+                raise RuntimeError("it tried to end the agent") from exit_
             finally:
                 self._share.charge(start)
             try:
@@ -74,6 +77,22 @@ class _Watched(Generic[_T]):
                     yield from asyncio.sleep(debt).__await__()
             except BaseException as thrown:
                 error = thrown
+
+
+# Set in a feature's task, from which the tasks that it starts inherit it.
+_CURRENT_SHARE: ContextVar[TimeShare | None] = ContextVar("share", default=None)
+
+
+def make_task(
+    loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
+) -> asyncio.Task[Any]:
+    """The event loop's task factory. It watches the tasks that a feature starts, too."""
+
+    async def watched(share: TimeShare) -> Any:
+        return await _Watched(coroutine, share)
+
+    share = _CURRENT_SHARE.get()
+    return asyncio.Task(coroutine if share is None else watched(share), loop=loop, **options)
 
 
 class _UpPorts(Mapping[str, BoundPort]):
@@ -131,9 +150,13 @@ class RunningFeature:
         def change(state: State) -> Change:
             return Change(state.change_to(put).put, tuple(filter(state.get, remove)))
 
-        start = time.monotonic()
-        await self._engine.submit(change)
-        self._share.charge(start)
+        # The engine's own task holds up other changes, so it must not pause for this feature.
+        start, token = time.monotonic(), _CURRENT_SHARE.set(None)
+        try:
+            await self._engine.submit(change)
+        finally:
+            _CURRENT_SHARE.reset(token)
+            self._share.charge(start)
 
     async def receive(self) -> PacketEvent:
         await asyncio.sleep(0)
@@ -180,11 +203,10 @@ class RunningFeature:
     async def _run(self) -> None:
         # A task that has run this long since its last failure counts as well again.
         recovery = asyncio.get_running_loop().call_later(_LONGEST_PAUSE, self._recover)
+        _CURRENT_SHARE.set(self._share)
         try:
             await _Watched(self.feature.run(self), self._share)
             self._recover()
-        except SystemExit as error:
-            raise RuntimeError("it tried to end the agent") from error
         finally:
             recovery.cancel()
 
@@ -236,4 +258,6 @@ class RunningFeature:
 
 
 def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     return cause_of(error) if isinstance(error, Exception) else "it was cancelled"

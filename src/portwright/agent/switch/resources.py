@@ -134,10 +134,12 @@ class Resources:
             except OvsdbError as error:
                 self._note_problem(name, error)
             else:
-                if plans[name] and name in self._in_place:
+                if plans[name] and name in self._in_place and name not in self.problems:
                     report(f"switch port {name} was changed or deleted")
-                if name in self._wanted:
+                if name in self._wanted and name not in self.problems:
                     self._in_place.add(name)
+                else:
+                    self._in_place.discard(name)
         if not (operations := [operation for plan in plans.values() for operation in plan]):
             return
         try:
