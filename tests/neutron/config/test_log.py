@@ -23,6 +23,7 @@ def fresh_loggers(monkeypatch):
 
 
 def test_a_log_dir_gets_a_file_of_the_programs_name_without_credentials(tmp_path, capsys):
+    logging.getLogger().handlers.clear()  # As in the agent, which has none of pytest's.
     destinations.start_logging(setup_of("--debug", log_dir=tmp_path, use_stderr=False))
     log.debug("at rabbit://user:secret@broker/")
     assert "at rabbit://***@broker/" in (tmp_path / "portwright-neutron-agent.log").read_text()

@@ -57,6 +57,8 @@ def _syslog(path: Path, facility: str) -> logging.Handler:
 
 
 def _start(setup: Setup, handlers: list[logging.Handler]) -> None:
+    # oslo.log has added a handler of its own, which would repeat each line, credentials and all.
+    logging.getLogger().handlers.clear()
     log_to(handlers, setup.config.log_level, setup.config.log_format)
     for handler in handlers:
         handler.setFormatter(Redacting(handler.formatter or logging.Formatter()))
