@@ -11,6 +11,7 @@ from portwright.testing import Endpoint, Guest
 from .api import Resource
 from .controller import Controller
 from .host import Host
+from .processes import Sections
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,15 @@ def endpoint(port: Resource) -> Endpoint:
 
 
 class Cloud:
-    """A controller, for the length of a `with` block. It needs root."""
+    """A controller, for the length of a `with` block. It needs root.
 
-    def __init__(self, mechanism_drivers: str = "openvswitch,l2population") -> None:
+    `shared` are settings for the servers and every host, such as those of the broker's queues.
+    """
+
+    def __init__(
+        self, mechanism_drivers: str = "openvswitch,l2population", shared: Sections | None = None
+    ) -> None:
+        self._shared = shared or {}
         self.hosts: dict[str, Host] = {}
         self._mechanism_drivers = mechanism_drivers
         self._subnets = itertools.count(1)
@@ -46,7 +53,7 @@ class Cloud:
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
-            self.controller = Controller(cleanup, self._mechanism_drivers)
+            self.controller = Controller(cleanup, self._mechanism_drivers, self._shared)
             self.controller.start()
             self._cleanup = cleanup.pop_all()
         self.api = self.controller.api

@@ -10,11 +10,12 @@ from pathlib import Path
 from portwright.testing.namespace import Keeper
 
 from .api import PORT, Api
-from .processes import PATIENCE, VENV, Daemons, environment, program, write_ini
+from .processes import PATIENCE, VENV, Daemons, Sections, environment, merged, program, write_ini
 
 ADDRESS = "198.18.0.1"
 BROKER_PASSWORD = "lab-broker-password"
 TRANSPORT_URL = f"rabbit://lab:{BROKER_PASSWORD}@{ADDRESS}:5672/"
+TLS_TRANSPORT_URL = TRANSPORT_URL.replace(":5672", ":5671")
 CABLES = ("management", "underlay", "vlans", "flat")
 _QUOTAS = ("port", "network", "subnet", "router", "security_group", "security_group_rule")
 # The server's own record of each report is what tests judge an agent by.
@@ -23,14 +24,21 @@ _QUIET = ("amqp", "oslo.messaging", "oslo_messaging", "sqlalchemy", "stevedore",
 
 
 class Controller:
-    """Its namespace also holds one Linux bridge for each of `CABLES`, as the physical network."""
+    """Its namespace also holds one Linux bridge for each of `CABLES`, as the physical network.
 
-    def __init__(self, cleanup: ExitStack, mechanism_drivers: str) -> None:
+    `shared` are settings that every service of the cloud gets, on any host.
+    """
+
+    def __init__(self, cleanup: ExitStack, mechanism_drivers: str, shared: Sections) -> None:
+        self.shared = shared
         self.directory = Path(tempfile.mkdtemp(prefix="portwright-", dir="/tmp"))
         cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
         keeper = Keeper(self.directory, environment(), rootless=False)
         cleanup.callback(keeper.close)
         self.namespace = keeper.home()
+        # oslo.messaging's queue manager keeps files there, which must go with the lab.
+        self.namespace.run("mount", "-t", "tmpfs", "tmpfs", "/dev/shm")
+        self.certificate = self.directory / "broker.pem"
         self.daemons = Daemons(self.namespace.spawn, self.directory)
         self.api = Api(self.namespace.socket)
         self._database = self.directory / "db.sock"
@@ -40,6 +48,11 @@ class Controller:
         self.namespace.ip(["link set lo up", *bridges, f"address add {ADDRESS}/24 dev management"])
 
     def start(self) -> None:
+        self._run(
+            *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"),
+            *("-subj", "/CN=broker", "-addext", f"subjectAltName=IP:{ADDRESS}"),
+            *("-out", self.certificate, "-keyout", self.certificate.with_suffix(".key")),
+        )
         self.daemons.start("epmd", "epmd", "-address", "127.0.0.1")
         self.start_broker(wait=False)
         self._start_database()
@@ -92,6 +105,8 @@ class Controller:
         (home / "plugins").write_text("[].\n")
         (home / "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = {ADDRESS}:5672\n"
+            f"listeners.ssl.1 = {ADDRESS}:5671\nssl_options.certfile = {self.certificate}\n"
+            f"ssl_options.keyfile = {self.certificate.with_suffix('.key')}\n"
             f"default_user = lab\ndefault_pass = {BROKER_PASSWORD}\n"
         )
         settings = {
@@ -144,36 +159,34 @@ class Controller:
     def _configure(self, mechanism_drivers: str) -> tuple[str, Path]:
         levels = [f"{name}=DEBUG" for name in _TRACED] + [f"{name}=WARN" for name in _QUIET]
         database = f"mysql+pymysql://root@localhost/neutron?unix_socket={self._database}"
-        return "--config-file", write_ini(
-            self.directory / "neutron.conf",
-            {
-                "DEFAULT": {
-                    "host": "controller",
-                    "core_plugin": "ml2",
-                    "service_plugins": "qos,router,trunk",
-                    "auth_strategy": "noauth",
-                    "api_paste_config": VENV / "etc/neutron/api-paste.ini",
-                    "state_path": self.directory,
-                    "transport_url": TRANSPORT_URL,
-                    "notify_nova_on_port_status_changes": False,
-                    "notify_nova_on_port_data_changes": False,
-                    "rpc_workers": 1,
-                    "rpc_state_report_workers": 0,
-                    "agent_down_time": 600,
-                    "default_log_levels": ",".join(levels),
-                },
-                "database": {"connection": f"{database}&charset=utf8"},
-                "oslo_concurrency": {"lock_path": self.directory},
-                "quotas": {f"quota_{name}": -1 for name in _QUOTAS},
-                "ml2": {
-                    "type_drivers": "local,flat,vlan,vxlan",
-                    # The second is the first's name until Neutron 29.
-                    "project_network_types": "vxlan",
-                    "tenant_network_types": "vxlan",
-                    "mechanism_drivers": mechanism_drivers,
-                    "extension_drivers": "port_security,qos",
-                },
-                "ml2_type_vlan": {"network_vlan_ranges": "vlans:100:199"},
-                "ml2_type_vxlan": {"vni_ranges": "1000:1999"},
+        own: Sections = {
+            "DEFAULT": {
+                "host": "controller",
+                "core_plugin": "ml2",
+                "service_plugins": "qos,router,trunk",
+                "auth_strategy": "noauth",
+                "api_paste_config": VENV / "etc/neutron/api-paste.ini",
+                "state_path": self.directory,
+                "transport_url": TRANSPORT_URL,
+                "notify_nova_on_port_status_changes": False,
+                "notify_nova_on_port_data_changes": False,
+                "rpc_workers": 1,
+                "rpc_state_report_workers": 0,
+                "agent_down_time": 600,
+                "default_log_levels": ",".join(levels),
             },
-        )
+            "database": {"connection": f"{database}&charset=utf8"},
+            "oslo_concurrency": {"lock_path": self.directory},
+            "quotas": {f"quota_{name}": -1 for name in _QUOTAS},
+            "ml2": {
+                "type_drivers": "local,flat,vlan,vxlan",
+                # The second is the first's name until Neutron 29.
+                "project_network_types": "vxlan",
+                "tenant_network_types": "vxlan",
+                "mechanism_drivers": mechanism_drivers,
+                "extension_drivers": "port_security,qos",
+            },
+            "ml2_type_vlan": {"network_vlan_ranges": "vlans:100:199"},
+            "ml2_type_vxlan": {"vni_ranges": "1000:1999"},
+        }
+        return "--config-file", write_ini(self.directory / "neutron.conf", merged(own, self.shared))

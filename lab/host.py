@@ -10,7 +10,7 @@ from portwright.testing import Agent, Sandbox, SandboxError
 
 from .api import Resource
 from .controller import CABLES, TRANSPORT_URL, Controller
-from .processes import PATIENCE, Daemons, environment, program, write_ini
+from .processes import PATIENCE, Daemons, environment, merged, program, write_ini
 
 STOCK = "neutron-openvswitch-agent"
 PORTWRIGHT = "portwright-neutron-agent"
@@ -27,9 +27,13 @@ class Host:
         if box.datapath != "netdev":
             raise SandboxError("the OpenStack lab needs root and /dev/net/tun")
         box.directory.chmod(0o755)  # dnsmasq reads its files as nobody
+        # oslo.messaging's queue manager keeps files there, which must go with the host.
+        box.run("mount", "-t", "tmpfs", "tmpfs", "/dev/shm")
         self.daemons = Daemons(box.spawn, box.directory)
-        self.settings = self._stock_settings()
+        self.settings = merged(self._stock_settings(), controller.shared)
         self.env: dict[str, str] = {}
+        self.prefix: tuple[str, ...] = ()
+        """A command that Portwright's programs are run through, as to change their user."""
         self._controller = controller
         self._lay_cables(number)
         # Only its calls to the control socket are used.
@@ -46,7 +50,8 @@ class Host:
         """Starts an agent by its program's name, without waiting for it."""
         files = self.files()
         if name in (STOCK, PORTWRIGHT):
-            self.daemons.start(name, program(name), *files, env=self.env)
+            prefix = self.prefix if name == PORTWRIGHT else ()
+            self.daemons.start(name, *prefix, program(name), *files, env=self.env)
             return
         # The router agent has extensions of its own under the same key.
         own = write_ini(self.box.directory / f"{name}.ini", {"agent": {"extensions": ""}})
@@ -78,7 +83,15 @@ class Host:
     def portwright(self, command: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         """Runs `preflight` or `release` on this host's files, whatever its exit status."""
         path = f"PATH={environment()['PATH']}"
-        words = ("env", path, program("portwright"), command, *self.files(), *arguments)
+        words = (
+            *self.prefix,
+            "env",
+            path,
+            program("portwright"),
+            command,
+            *self.files(),
+            *arguments,
+        )
         return self.box.run(*map(str, words), check=False, timeout=PATIENCE)
 
     def plug_hybrid(self, device: str, port: Resource) -> None:

@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from portwright.testing import SandboxError, wait_until
 
 T = TypeVar("T")
+Sections: TypeAlias = Mapping[str, Mapping[str, object]]
 
 VENV = Path(os.environ.get("OPENSTACK_VENV") or Path(__file__).parents[1] / ".venv-openstack")
 # Neutron's servers take most of a minute to start on a busy machine.
@@ -30,7 +31,16 @@ def environment() -> dict[str, str]:
     return {"PATH": f"{VENV}/bin:/usr/sbin:/usr/bin:/sbin:/bin", "no_proxy": "*"}
 
 
-def write_ini(path: Path, sections: Mapping[str, Mapping[str, object]]) -> Path:
+def merged(*layers: Sections) -> dict[str, dict[str, object]]:
+    """The sections of several files as one. A later file's key stands."""
+    sections: dict[str, dict[str, object]] = {}
+    for layer in layers:
+        for name, values in layer.items():
+            sections.setdefault(name, {}).update(values)
+    return sections
+
+
+def write_ini(path: Path, sections: Sections) -> Path:
     lines = []
     for section, values in sections.items():
         lines += [f"[{section}]", *(f"{key} = {value}" for key, value in values.items())]
