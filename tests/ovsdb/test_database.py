@@ -6,6 +6,8 @@ import pytest
 
 from portwright.ovsdb import Bridge, OvsdbError
 
+EVERY_VERSION = tuple(f"OpenFlow1{minor}" for minor in range(6))
+
 
 def get(sandbox, *what):
     return sandbox.vsctl("get", *what).splitlines()
@@ -14,7 +16,7 @@ def get(sandbox, *what):
 def test_a_new_bridge_is_secure_and_has_its_internal_port(sandbox, run, db):
     run(db.ensure_bridge("br0", sandbox.datapath))
     run(db.settle())
-    assert run(db.bridges()) == {"br0": Bridge(sandbox.datapath, "secure", ())}
+    assert run(db.bridges()) == {"br0": Bridge(sandbox.datapath, "secure", EVERY_VERSION)}
     assert get(sandbox, "Bridge", "br0", "other_config:disable-in-band") == ['"true"']
     assert get(sandbox, "Interface", "br0", "type", "ofport") == ["internal", "65534"]
     assert sandbox.flows("br0") == []
@@ -38,7 +40,7 @@ def test_adopting_secures_a_bridge_and_keeps_its_controller(sandbox, run, db):
     sandbox.add_bridge("br0")
     sandbox.vsctl("del-fail-mode", "br0", "--", "set-controller", "br0", controller)
     run(db.ensure_bridge("br0", sandbox.datapath))
-    assert run(db.bridges())["br0"] == Bridge(sandbox.datapath, "secure", ())
+    assert run(db.bridges())["br0"] == Bridge(sandbox.datapath, "secure", EVERY_VERSION)
     assert sandbox.vsctl("get-controller", "br0").strip() == controller
 
 

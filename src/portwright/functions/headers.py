@@ -10,7 +10,8 @@ ARP: Term = fields.ETH_TYPE.eq(implicit.ARP)
 PRIORITY_TAGGED: Term = fields.VLAN_VID.eq(fields.VLAN_PRESENT)
 LATER_FRAGMENT: Term = fields.IP_FRAG.eq(3, 3)
 NOT_LATER_FRAGMENT: Term = fields.IP_FRAG.eq(0, 2)
-NOT_FRAGMENT: Term = fields.IP_FRAG.eq(0, 1)
+# With a narrower mask, the flow would come back changed from `ovs-ctl restart`.
+NOT_FRAGMENT: Term = fields.IP_FRAG.eq(0, 3)
 _FIRST_FRAGMENT: Term = fields.IP_FRAG.eq(1, 3)
 _NO_NEXT_HEADER = 59
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from struct import pack
 from typing import ClassVar
 
-from .fields import IN_PORT, PORT_ANY, PORT_IN, Bits, Field, Notation, Term
+from .fields import IN_PORT, PORT_ANY, PORT_IN, PORT_LOCAL, Bits, Field, Notation, Term
 from .text import format_port, format_value
 from .wire import MAX_LENGTH, NICIRA, padded
 
@@ -68,6 +68,17 @@ class Output(Action):
 
     def __str__(self) -> str:
         return f"output:{format_port(self.port)}"
+
+
+@dataclass(frozen=True, slots=True)
+class _OutputHeader(Action):
+    """Sends only the Ethernet header to the bridge's own port."""
+
+    def encode(self) -> bytes:
+        return _nicira(39, pack("!HI", PORT_LOCAL & 0xFFFF, 14))
+
+    def __str__(self) -> str:
+        return "output(port=LOCAL,max_len=14)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,17 +168,22 @@ class Pop(Action):
 
 @dataclass(frozen=True, slots=True)
 class Resubmit(Action):
-    """Runs a table and returns. With `ct`, that lookup sees the connection's original tuple."""
+    """Runs a table and returns. With `ct`, that lookup sees the connection's original tuple.
+
+    With `in_port`, the lookup sees that number in the place of the packet's own port.
+    """
 
     table: int
     ct: bool = False
+    in_port: int = PORT_IN
 
     def encode(self) -> bytes:
         subtype = 44 if self.ct else 14
-        return pack("!HHIHHB3x", 0xFFFF, 16, NICIRA, subtype, PORT_IN & 0xFFFF, self.table)
+        return pack("!HHIHHB3x", 0xFFFF, 16, NICIRA, subtype, self.in_port & 0xFFFF, self.table)
 
     def __str__(self) -> str:
-        return f"resubmit(,{self.table}{',ct' if self.ct else ''})"
+        port = "" if self.in_port == PORT_IN else self.in_port
+        return f"resubmit({port},{self.table}{',ct' if self.ct else ''})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -277,6 +293,11 @@ class Controller(Action):
         return f"controller({','.join(parts)})"
 
 
+def may_call_controller(instructions: bytes) -> bool:
+    """Whether encoded instructions may hold a `Controller`. Other bytes can look like one."""
+    return pack("!IH", NICIRA, 37) in instructions
+
+
 @dataclass(frozen=True, slots=True)
 class PushVlan(Action):
     """Adds an 802.1Q tag."""
@@ -373,3 +394,11 @@ NORMAL = Output(0xFFFFFFFA)
 
 CLEAR_IN_PORT = SetField(_SHORT_IN_PORT, PORT_ANY & 0xFFFF)
 """Forgets where the packet came from, so that `Output` can send it there."""
+
+FORCE_COPY = SetField(_SHORT_IN_PORT, PORT_LOCAL & 0xFFFF), _OutputHeader()
+"""As the last actions of a `Clone`, these make the datapath really copy the packet.
+
+The switch spares the copy unless the clone's own list holds an action that it cannot undo, and does
+not look into the tables that the clone calls. Truncating is such an action. Nothing is sent, since
+no packet goes out of the port that it came in on.
+"""

@@ -24,6 +24,9 @@ from .notation import (
 # The name of both the database and its root table.
 ROOT = "Open_vSwitch"
 _PROTOCOL = "OpenFlow15"
+# The switch's defaults, spelt out. `ovs-ctl restart` saves flows in the highest version that a
+# bridge names, or else in 1.4, which has no meter action and no selection method for a group.
+_ALL_PROTOCOLS = [f"OpenFlow1{minor}" for minor in range(6)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,7 @@ def new_bridge(name: str, datapath: str) -> list[Operation]:
         "name": name,
         "datapath_type": datapath,
         "fail_mode": "secure",
+        "protocols": as_set(_ALL_PROTOCOLS),
         "other_config": as_map({"disable-in-band": "true"}),
         "ports": inserted("port"),
     }
@@ -62,6 +66,8 @@ def adoption(name: str, bridge: Bridge, datapath: str | None) -> list[Operation]
     # Any change to the fail mode wipes the flows.
     if bridge.fail_mode != "secure":
         changes.append(update("Bridge", named(name), {"fail_mode": "secure"}))
+    if not bridge.protocols:
+        changes.append(update("Bridge", named(name), {"protocols": as_set(_ALL_PROTOCOLS)}))
     return changes + protocol_changes(name, bridge)
 
 

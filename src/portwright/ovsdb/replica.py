@@ -12,7 +12,10 @@ from .notation import EMPTY, Row, named, optional, uuids
 
 @dataclass(frozen=True, slots=True)
 class Interface:
-    """An interface on a bridge. It has no `ofport` until the switch has opened its device."""
+    """An interface on a bridge. It has no `ofport` until the switch has opened its device.
+
+    `ifindex` is the kernel's number for that device, or 0 if the kernel has none.
+    """
 
     uuid: str
     name: str
@@ -21,6 +24,7 @@ class Interface:
     iface_id: str | None
     error: str | None
     external_ids: Mapping[str, str] = field(hash=False)
+    ifindex: int | None = None
 
 
 _BLANK = Interface("", "", "", None, None, None, {})
@@ -30,7 +34,7 @@ def monitored_tables(bridge: str) -> dict[str, Any]:
     return {
         "Bridge": [{"columns": ["ports"], "where": named(bridge)}],
         "Port": [{"columns": ["interfaces"]}],
-        "Interface": [{"columns": ["name", "type", "ofport", "error", "external_ids"]}],
+        "Interface": [{"columns": ["name", "type", "ofport", "error", "external_ids", "ifindex"]}],
     }
 
 
@@ -112,4 +116,5 @@ def _patched(uuid: str, old: Interface, row: Row) -> Interface:
         iface_id=external_ids.get("iface-id"),
         error=optional(row["error"]) if "error" in row else old.error,
         external_ids=external_ids,
+        ifindex=optional(row["ifindex"]) if "ifindex" in row else old.ifindex,
     )

@@ -13,7 +13,7 @@ from portwright.openflow import Connection, FlowEntry
 from portwright.pipeline.manager.manager import Update
 from portwright.pipeline.manager.quarantine import Failure
 
-from .compare import compare_flows, compare_resources
+from .compare import compare_flows, compare_resources, flows_to_rebind
 from .conntrack_limits import ZoneLimits
 from .drift import Drift
 from .pace import Pace
@@ -78,7 +78,7 @@ class BundleWriter:
             if present is not None:
                 found = compare_flows(dict(manager.compiler.flows), present, manager.layout)
                 self._drift.check_deleted(found.foreign)
-                update.flows = found.update.flows
+                update.flows = found.update.flows | flows_to_rebind(update, manager)
             try:
                 await write(connection, self._prepared(update), manager.layout)
                 break

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from portwright.openflow import Connection, FlowEntry
+from portwright.openflow.actions import may_call_controller
 from portwright.pipeline import Learned
 from portwright.pipeline.manager.layout import COOKIE_PREFIX, COOKIE_PREFIX_MASK, Layout
 from portwright.pipeline.manager.manager import Manager, Update
@@ -26,6 +27,18 @@ async def compare_resources(connection: Connection, manager: Manager) -> Update:
         groups=_differing(manager.groups(), await connection.dump_groups()),
         meters=_differing(manager.meters(), await connection.dump_meters()),
     )
+
+
+def flows_to_rebind(update: Update, manager: Manager) -> dict[bytes, bytes]:
+    """The flows to write again, because the update puts back a meter that the switch had lost.
+
+    The switch finds a meter when a flow is added. A flow that sends packets to the agent is taken
+    even if its meter is missing, and then has no rate limit, although it looks right in a dump.
+    """
+    if not any(update.meters.values()):
+        return {}
+    flows = dict(manager.compiler.flows)
+    return {key: body for key, body in flows.items() if may_call_controller(body)}
 
 
 def compare_flows(

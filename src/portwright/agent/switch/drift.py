@@ -20,7 +20,7 @@ from portwright.openflow import (
 from portwright.pipeline import Learned
 from portwright.pipeline.manager.manager import Manager, Update
 
-from .compare import Difference, compare_flows, compare_resources
+from .compare import Difference, compare_flows, compare_resources, flows_to_rebind
 from .writer import write
 
 log = logging.getLogger(__name__)
@@ -85,6 +85,7 @@ class Drift:
             self.report("the bridge's fragment mode was changed")
         update, tables = await self._read(connection, manager)
         self._report_resources(update)
+        update.flows |= flows_to_rebind(update, manager)
         foreign, emptied = [], []
         for table, found in sorted(tables.items()):
             if any(entry.key in self._deleted for entry in found.foreign):

@@ -24,11 +24,13 @@ from .compare import is_ours
 from .connection import Switch
 from .conntrack_limits import ZoneLimits
 from .drift import Drift
+from .flow_restore import remove_stock_controllers, restoring_meters, wait_for_restore
 from .pace import Pace
 from .packet_in import PacketHandler
 from .port_status import Records
 from .resources import Resources
 from .session import TRANSITIONS, Event, State, Step, Work, next_step
+from .stale_devices import StaleDevices
 from .uplink_bridges import PhysicalBridge
 from .waiters import Waiters, release
 from .writer import Refused
@@ -65,6 +67,7 @@ class Reconciler:
         self.drift = Drift(self._wake.set)
         self.packets = PacketHandler(config, dataplane)
         self._zones = ZoneLimits(self.switch, config.max_connections_per_port)
+        self._stale = StaleDevices(self.switch)
         self._bundles = BundleWriter(dataplane, store, self.records, self._zones, self.drift)
 
     def wake(self) -> None:
@@ -90,6 +93,7 @@ class Reconciler:
             tasks.create_task(self.switch.keep_database(self.drift.report))
             tasks.create_task(self._store.keep())
             tasks.create_task(self._zones.keep())
+            tasks.create_task(self._stale.keep())
             tasks.create_task(self.resources.keep(self.in_control, self.drift.report))
             for bridge in self.physical:
                 tasks.create_task(bridge.keep(self.in_control))
@@ -118,6 +122,7 @@ class Reconciler:
 
     def _interfaces_changed(self, changes: Mapping[str, Interface | None]) -> None:
         with self._vital():
+            self._stale.notice(changes)
             for id_, device in self._dataplane.set_interfaces(changes).items():
                 self.records.device_changed(id_, present=device is not None)
         self.wake()
@@ -133,11 +138,16 @@ class Reconciler:
 
     async def _session(self) -> None:
         """One OpenFlow connection, from its start to its loss."""
-        connection = self.connection = await self.switch.connect(self._packet_in)
+        config = self._config
+        meters = self._dataplane.manager.meters() if self.state is State.DISCONNECTED else {}
+        async with restoring_meters(config.ovs_rundir / f"{config.bridge}.mgmt", meters):
+            connection = self.connection = await self.switch.connect(self._packet_in)
         connection.closed.add_done_callback(lambda _: self.wake())
         reconnected, pause = self.state is State.DISCONNECTED, 0.0
         self._move(Event.CONNECTED)
         try:
+            bridges = [config.bridge, *(bridge.name for bridge in self.physical)]
+            await wait_for_restore(self.switch.database, bridges)
             await connection.monitor(
                 lambda table: self.drift.table_changed(table, self._dataplane.manager)
             )
@@ -181,9 +191,13 @@ class Reconciler:
                 dataplane.step()
             await asyncio.sleep(0)
         foreign = [entry for entry in present if not is_ours(entry)]
-        self.drift.report_foreign(foreign)
-        if present and len(foreign) == len(present):
+        if len(foreign) < len(present):
+            self.drift.report_foreign(foreign)
+        elif present:
             await asyncio.gather(*(bridge.fence() for bridge in self.physical))
+            # This empties the bridge, so it comes when our flows are ready to follow at once.
+            if await remove_stock_controllers(self.switch.database, [self._config.bridge]):
+                present = await connection.dump_flows()
         with self._compiling():
             dataplane.compile_urgent()
         dataplane.planner.mark_changed({*dataplane.planner.ports, *self.records.ports})

@@ -14,7 +14,9 @@ from portwright.openflow import Connection, ProtocolError, Rejected, actions, fi
 from portwright.ovsdb import OvsdbError
 from portwright.pipeline.manager.layout import cookie_of
 
+from .compare import is_ours
 from .connection import Switch
+from .flow_restore import remove_stock_controllers
 from .uplink_ports import patch_name
 
 log = logging.getLogger(__name__)
@@ -88,5 +90,7 @@ class PhysicalBridge:
     async def _put_right(self, connection: Connection) -> None:
         present = await connection.dump_flows()
         if [(entry.key, entry.cookie, entry.instructions) for entry in present] != [_FLOW]:
+            if not all(map(is_ours, present)):
+                await remove_stock_controllers(self._switch.database, [self.name])
             await connection.commit([openflow.delete_flows(), openflow.add_flow(*_FLOW)])
             log.info("replaced the %d flows of bridge %s", len(present), self.name)
