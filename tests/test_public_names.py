@@ -11,6 +11,10 @@ EXPORTS = {
         VhostUserDetails device_name has_groups read_details read_keys read_profile
     """,
     "feature": "Context Feature Metric StateView SwitchPort",
+    "neutron.adapter": """
+        Adapter Cast ConfigError Context Event HostBinding LocalPort Lookup PortChanged Push Refused
+        Resource Resync StockSettings Unreachable retry segment_on
+    """,
     "pipeline": """
         CONSUME Role ICMP PORTED SCTP TCP UDP InvalidPackets RuleSet implicit
         COPIED DESTINATION DONE DROP EGRESS FAMILIES FROM_UPLINK INGRESS IPV4 IPV6 MULTICAST

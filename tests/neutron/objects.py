@@ -4,9 +4,17 @@ import json
 
 from portwright.agent.config import Config, UplinkSettings
 from portwright.model import State
+from portwright.neutron.adapter.registry import Adapters
 from portwright.neutron.config.stock import Settings
-from portwright.neutron.rpc.objects import EARLY_RULES, HOSTED, MEMBERS, RULES, read_resource
-from portwright.neutron.sync.desired_state import Projection
+from portwright.neutron.rpc.objects import (
+    EARLY,
+    HOSTED,
+    IN_GROUP,
+    OF_GROUP,
+    STATELESS,
+    read_resource,
+)
+from portwright.neutron.sync.desired_state import DesiredState
 
 HERE = "here"
 CONFIG = Config(host=HERE, uplinks=UplinkSettings({"physnet": "br-ex"}, "192.0.2.1"))
@@ -66,15 +74,29 @@ def group(id_="web", **fields):
     return resource("SecurityGroup", id_, **fields)
 
 
-class Host:
-    """A projection, its state, and the `database` from which its queries are answered."""
+def adapters(*kinds, **stock):
+    """Each of these adapter classes as a feature of its own, with its extension listed."""
+    names = [kind.extension for kind in kinds]
+    stock = {("DEFAULT", "host"): HERE, ("agent", "extensions"): names} | stock
+    return Adapters({kind.__name__: kind for kind in kinds}, stock)
 
-    def __init__(self, *database, **settings):
+
+class Host:
+    """A host's desired state, its engine's `state`, and the `database` that answers its queries."""
+
+    def __init__(self, *database, features=(), **settings):
         self.database = list(database)
-        self.projection = Projection(CONFIG, Settings(**settings))
-        self.mirror = self.projection.mirror
         self.state = State()
+        self.refusing = set()
+        self._arguments = Settings(**settings), features
+        self.restart()
         self.sync()
+
+    def restart(self):
+        settings, features = self._arguments
+        self.desired = DesiredState(CONFIG, settings, adapters(*features))
+        self.cache = self.desired.cache
+        self.asked = []
 
     def push(self, *resources, deleted=False):
         for new in resources:
@@ -82,22 +104,28 @@ class Host:
                 old for old in self.database if (old.type, old.id) != (new.type, new.id)
             ]
             self.database += [] if deleted else [new]
-            self.mirror.push(new, deleted=deleted)
+            self.desired.push(new, deleted=deleted)
 
     def sync(self, withhold=()):
-        """Answers every query but those of these subjects, and returns the state's change."""
-        self.projection.refresh()
-        while due := [query for query in self.mirror.due() if query.subject not in withhold]:
+        """Answers every query but those of these types or columns. Returns the state's change."""
+        self.desired.update()
+        while due := [q for q in self.cache.due() if {q.type, q.column}.isdisjoint(withhold)]:
             for query in due:
-                ticket = self.mirror.ask([query])
-                if query.subject == HOSTED:
-                    self.mirror.answer_hosted(query, ticket, hosted(self.database))
-                else:
-                    self.mirror.answer([query], ticket, [r for r in self.database if _in(query, r)])
-            self.projection.refresh()
-        change = self.projection.change(self.state)
+                self._answer(query)
+            self.desired.update()
+        change = self.desired.change(self.state)
         self.state.apply(change)
         return change
+
+    def _answer(self, query):
+        self.asked.append(query)
+        ticket = self.cache.ask([query])
+        if query in self.refusing:
+            self.cache.refuse(query, ticket, "ValueError")
+        elif query.column == HOSTED:
+            self.cache.answer_hosted(query, ticket, hosted(self.database))
+        else:
+            self.cache.answer([query], ticket, [r for r in self.database if _in(query, r)])
 
 
 def hosted(database):
@@ -105,11 +133,12 @@ def hosted(database):
 
 
 def _in(query, found):
-    if query.subject in (RULES, EARLY_RULES):
-        of_group = found.fields.get("security_group_id") == query.id
-        return of_group and (query.subject == RULES or found.rule.direction == "egress")
-    if query.subject == MEMBERS:
-        return query.id in found.groups
-    if query.subject == "groups":
-        return found.type == "SecurityGroup" and found.fields.get("project_id") == query.id
-    return (found.type, found.id) == query
+    if query.type != found.type:
+        return False
+    if query.column == EARLY:
+        return found.fields[OF_GROUP] == query.value and found.rule.direction == "egress"
+    if query.column == STATELESS:
+        return found.id == query.value and found.fields.get("stateful") is False
+    if query.column == IN_GROUP:
+        return query.value in found.groups
+    return (found.id if query.column == "id" else found.fields.get(query.column)) == query.value

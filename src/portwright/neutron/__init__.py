@@ -1,7 +1,8 @@
 """The agent under OpenStack: Neutron as its source of state, adoption, and a mechanism driver.
 
-    broker -- rpc -- mirror -- projection -- engine -- ledger -- rpc -- broker
+    broker -> rpc -> sync (cache, desired state) -> engine -> report -> rpc -> broker
 
-Only `rpc`, `files`, `versions` and `mechanism` import OpenStack's libraries. Nothing is imported
-here, so the rest works, and is tested, without them.
+`adapter` is the public API by which features join in. Only `rpc.client` and `config` import oslo's
+libraries, and only `ml2`, which runs on the server, imports Neutron. Nothing is imported here, so
+the rest works, and is tested, without them.
 """

@@ -1,4 +1,4 @@
-"""The two ways in which a call to Neutron fails."""
+"""The ways in which a call to Neutron fails."""
 
 
 class Unreachable(Exception):
@@ -7,3 +7,7 @@ class Unreachable(Exception):
 
 class Refused(Exception):
     """The server is well, but cannot answer this one question."""
+
+
+class NoReply(Unreachable):
+    """A call was sent, and its timeout passed."""

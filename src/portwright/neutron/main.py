@@ -68,13 +68,15 @@ async def _agent(setup: Setup) -> None:
     config, settings = setup.config, setup.settings
     policy, server = read_policy(settings.policy_files), Server(setup)
     found = await survey(config)
-    report = agent_state(config, settings, found.capabilities, _own_report(settings))
+    own, of_features = _own_report(settings), setup.adapters.report()
+    report = agent_state(config, settings, found.capabilities, own, of_features)
     owner = await check_host(config, settings, found)
     async with process.opened(config) as engine:
         engine.read_only = _READ_ONLY
         has_state = bool(engine.state.ports)
         await mark_adoption(config, settings, found, owner, has_state=has_state)
-        source, attacher = Source(engine, server, settings, report), Attacher(engine)
+        source = Source(engine, server, settings, setup.adapters, report)
+        attacher = Attacher(engine)
         source.listeners.append(attacher.follow)
         source.devices_changed({i.iface_id or "": True for i in found.interfaces})
         await source.impose(policy)

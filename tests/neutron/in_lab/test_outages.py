@@ -70,7 +70,7 @@ def test_a_thousand_members_are_fetched_and_held_once_and_outlast_a_timeout(clou
     for wire in wires:
         ours.agent.wait_for(wire.port_id, "complete", timeout=300)
     assert 1000 < ours.agent.status()["flows"] - flows < 1500
-    assert ours.agent.log[start:].count(f"fetching members: {crowd['id']}") == 1
+    assert ours.agent.log[start:].count(f"fetching Port by security_group_ids: {crowd['id']}") == 1
 
     def admits(source):
         ours.box.settle()

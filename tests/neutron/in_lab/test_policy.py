@@ -52,7 +52,7 @@ def test_a_trunks_parent_is_refused_by_name_and_never_goes_up(cloud, ours):
     port = cloud.port(cloud.network(), None, [cloud.group()])
     cloud.api.create("trunks", {"port_id": port["id"]})
     cloud.api.update("ports", port["id"], {"binding:host_id": "ours"})
-    assert "trunks" in ours.agent.wait_for(port["id"], "error")["error"]
+    assert "a trunk" in ours.agent.wait_for(port["id"], "error")["error"]
     assert ("ours", "up") not in cloud.controller.reports(port["id"])
 
 

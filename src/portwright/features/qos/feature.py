@@ -1,7 +1,7 @@
 """Which QoS rules hold for a port."""
 
 from portwright.feature import Feature, StateView
-from portwright.model import QosPolicy, QosRule
+from portwright.model import Port, QosPolicy, QosRule
 from portwright.pipeline import BoundPort
 
 from .bandwidth import BANDWIDTH
@@ -22,6 +22,7 @@ class Qos(Feature):
     kinds = (QosPolicy,)
     functions = (DscpMarking, *BANDWIDTH)
     on_by_default = True
+    neutron = "portwright.features.qos.neutron:QosAdapter"
 
     def port_data(self, port: BoundPort, state: StateView) -> tuple[QosRule, ...] | None:
         """Functions find the rules in `port.qos`."""
@@ -35,7 +36,11 @@ class Qos(Feature):
         return policy.rules
 
 
+def inherits_policy(port: Port) -> bool:
+    owner = port.device_owner
+    return owner.startswith(_GATEWAYS) or not owner.startswith(_INFRASTRUCTURE)
+
+
 def _policy_id(port: BoundPort) -> str | None:
-    owner = port.port.device_owner
-    inherits = owner.startswith(_GATEWAYS) or not owner.startswith(_INFRASTRUCTURE)
-    return port.port.qos_policy_id or (port.network.qos_policy_id if inherits else None)
+    inherited = port.network.qos_policy_id if inherits_policy(port.port) else None
+    return port.port.qos_policy_id or inherited

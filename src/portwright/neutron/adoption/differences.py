@@ -7,15 +7,15 @@ from portwright.agent.dataplane.resolve import resolve
 from portwright.model import Port, SecurityGroup, State
 from portwright.neutron.config.stock import Settings
 from portwright.neutron.rpc.objects import RULE
-from portwright.neutron.sync.desired_state import Projection
+from portwright.neutron.sync.desired_state import DesiredState
 from portwright.ovsdb import Interface
 from portwright.policy import Directory, PolicyError
 
 from .host import has_linux_bridge
 
 
-def closed_ports(projection: Projection, directory: Directory) -> Iterator[str]:
-    for id_ in sorted(projection.shown):
+def closed_ports(desired: DesiredState, directory: Directory) -> Iterator[str]:
+    for id_ in sorted(desired.ports):
         try:
             resolve(directory.state.ports[id_], directory)
         except PolicyError as error:
@@ -23,7 +23,7 @@ def closed_ports(projection: Projection, directory: Directory) -> Iterator[str]:
 
 
 def changes(
-    config: Config, settings: Settings, projection: Projection, directory: Directory
+    config: Config, settings: Settings, desired: DesiredState, directory: Directory
 ) -> Iterator[str]:
     state = directory.state
     if not settings.hybrid and config.firewall.filter_multicast:
@@ -33,12 +33,12 @@ def changes(
         if group.apply_to is not None:
             yield f"group {group.id}, from a policy file, would be imposed"
         elif not settings.hybrid:
-            yield from _group_changes(group, projection)
+            yield from _group_changes(group, desired)
     for id_, network in sorted(state.networks.items()):
         if not network.admin_state_up:
             yield f"network {id_} is administratively down, and its ports would pass nothing"
     for id_ in sorted(state.ports):
-        if (local := projection.shown.get(id_)) and local.resource.fields.get("hints"):
+        if (local := desired.ports.get(id_)) and local.resource.fields.get("hints"):
             yield f"port {id_} has hints, which would not be acted on"
 
 
@@ -75,11 +75,12 @@ def hybrid(
             yield f"port {id_} has a /0 address pair, which would no longer open its groups to all"
 
 
-def _group_changes(group: SecurityGroup, projection: Projection) -> Iterator[str]:
+def _group_changes(group: SecurityGroup, desired: DesiredState) -> Iterator[str]:
     if not group.stateful:
         yield f"group {group.id} would be stateless, as it says: replies would need rules"
     for rule in group.rules:
-        if str(projection.mirror.held[RULE][rule.id or ""].fields["protocol"]) == "0":
+        sent = desired.cache.get(RULE, rule.id or "")
+        if sent and str(sent.fields["protocol"]) == "0":
             yield f"group {group.id}, rule {rule.id}: protocol 0 would mean every protocol"
 
 

@@ -11,8 +11,7 @@ from portwright.neutron.config.broker import keep_off_the_agents_queues
 from portwright.neutron.config.files import Setup
 from portwright.neutron.config.policy_files import read_policy
 from portwright.neutron.rpc.client import Server
-from portwright.neutron.rpc.versions import installed_versions
-from portwright.neutron.sync.desired_state import Projection
+from portwright.neutron.sync.desired_state import DesiredState
 from portwright.neutron.sync.fetcher import Fetcher
 from portwright.policy import Directory
 
@@ -37,22 +36,22 @@ async def preflight(setup: Setup, patience: float) -> Findings:
     findings.no_effect = setup.stock.no_effect()
     findings.unsupported += _forbidden_bridges(config)
     findings.changes += filter(None, [offload_warning(found.other_config, config.datapath or "")])
-    projection = Projection(config, settings)
-    projection.imposed = read_policy(settings.policy_files)
+    desired = DesiredState(config, settings, setup.adapters)
+    desired.impose(read_policy(settings.policy_files))
     for interface in found.interfaces:
-        projection.set_device(interface.iface_id or "", present=True)
+        desired.set_device(interface.iface_id or "", present=True)
     keep_off_the_agents_queues(setup.oslo)
     server = Server(setup)
-    server.versions = await installed_versions()
     try:
-        await asyncio.wait_for(_fetch_all(server, projection, setup), patience)
+        await asyncio.wait_for(_fetch_all(server, desired, setup), patience)
     except TimeoutError:
         raise AgentError(f"Neutron did not send this host's state in {patience:g} s") from None
     directory = Directory()
-    directory.apply(projection.change(directory.state))
-    findings.ports = len(projection.shown)
-    findings.unsupported += differences.closed_ports(projection, directory)
-    findings.changes += differences.changes(config, settings, projection, directory)
+    directory.apply(desired.change(directory.state))
+    findings.ports = len(desired.ports)
+    findings.unsupported += differences.closed_ports(desired, directory)
+    findings.changes += differences.changes(config, settings, desired, directory)
+    findings.changes += setup.adapters.preflight(desired.ports, directory.state)
     if settings.hybrid:
         can_look = found.interfaces and not iptables.obstacles()
         idle = iptables.unfiltered_today() if can_look else []
@@ -60,7 +59,7 @@ async def preflight(setup: Setup, patience: float) -> Findings:
     findings.changes += (
         f"{interface.name} would pass nothing: port {interface.iface_id} is not bound to this host"
         for interface in found.interfaces
-        if interface.iface_id not in projection.shown
+        if interface.iface_id not in desired.ports
     )
     findings.changes += (
         f"{name} would pass nothing: it is on {config.bridge}, and is no port of Neutron's"
@@ -80,13 +79,13 @@ def _forbidden_bridges(config: Config) -> list[str]:
     ]
 
 
-async def _fetch_all(server: Server, projection: Projection, setup: Setup) -> None:
+async def _fetch_all(server: Server, desired: DesiredState, setup: Setup) -> None:
     answered = asyncio.Event()
-    fetcher = Fetcher(server, projection.mirror, setup.config, answered.set)
+    fetcher = Fetcher(server, desired.cache, setup.config, answered.set)
     async with asyncio.TaskGroup() as tasks:
-        projection.refresh()
-        while not projection.mirror.in_step:
+        desired.update()
+        while not desired.cache.in_sync:
             fetcher.start_due(tasks)
             await answered.wait()
             answered.clear()
-            projection.refresh()
+            desired.update()

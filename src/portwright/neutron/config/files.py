@@ -13,6 +13,7 @@ from portwright.agent import paths
 from portwright.agent.config import Config, load_config
 from portwright.agent.errors import ConfigError
 from portwright.agent.toml import read_toml
+from portwright.neutron.adapter.registry import Adapters, installed_adapters
 
 from . import broker
 from .options import OPTIONS, Key
@@ -33,6 +34,7 @@ class Setup:
     unsupported: list[str]
     oslo: Any
     stock: Stock
+    adapters: Adapters
 
 
 def read_setup(arguments: Sequence[str]) -> Setup:
@@ -41,9 +43,13 @@ def read_setup(arguments: Sequence[str]) -> Setup:
     named = stock["portwright", "config_file"]
     path = Path(named) if named else paths.CONFIG_FILE
     own = read_toml(path) if named or path.exists() else {}
-    config = stock.config(load_config(path if named else None), own)
+    base = load_config(path if named else None)
+    adapters = Adapters(installed_adapters(base.disabled_extensions), stock)
+    for adapter in adapters.enabled.values():
+        stock.claim(adapter.options, filter(None, [adapter.extension]), adapter.overrides)
+    config = adapters.configure(stock.config(base, own))
     unsupported = stock.unsupported() + broker.obstacles(cfg.CONF)
-    return Setup(config, stock.settings(), unsupported, cfg.CONF, stock)
+    return Setup(config, stock.settings(), unsupported, cfg.CONF, stock, adapters)
 
 
 def read_stock(arguments: Sequence[str]) -> Stock:

@@ -53,16 +53,23 @@ class Stock:
 
     def __init__(self, values: Mapping[Key, Any], written: Mapping[Key, str]) -> None:
         self.written = written
-        self._values = values
+        self._values = dict(values)
         self._claimed: set[Key] = set()
-        self._extensions = {"qos"}
+        self._extensions: set[str] = set()
 
     def __getitem__(self, key: Key) -> Any:
         """The typed value; for a key that has no type in `OPTIONS`, its text or None."""
         return self._values[key] if key in self._values else self.written.get(key)
 
-    def claim(self, keys: Iterable[Key] = (), extensions: Iterable[str] = ()) -> None:
-        """Records that a feature follows these settings, and these names in `extensions`."""
+    def claim(
+        self,
+        keys: Iterable[Key] = (),
+        extensions: Iterable[str] = (),
+        overrides: Mapping[Key, Any] | None = None,
+    ) -> None:
+        """Records that a feature follows these settings and these names in `extensions`, and
+        forces the values in `overrides`."""
+        self._values.update(overrides or {})
         self._claimed.update(keys)
         self._extensions.update(extensions)
 

@@ -4,17 +4,16 @@ It binds only the ports that are to have a VIF edge of their own, as `vif_type=t
 """
 
 import logging
+import pkgutil
 from typing import Any
 
 from neutron.plugins.ml2.drivers.mech_agent import SimpleAgentMechanismDriverBase
-from neutron.services.qos.drivers.openvswitch.driver import SUPPORTED_RULES
-from neutron_lib.services.qos.base import DriverBase
+
+from portwright.neutron.adapter.registry import installed_adapters
 
 from .vif_details import NoSuchEdge, vif_details
 
 log = logging.getLogger(__name__)
-
-_QOS_RULES = ("bandwidth_limit", "dscp_marking", "packet_rate_limit")
 
 
 class MechanismDriver(SimpleAgentMechanismDriverBase):  # type: ignore[misc]
@@ -22,9 +21,8 @@ class MechanismDriver(SimpleAgentMechanismDriverBase):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__("Open vSwitch agent", "tap", {}, supported_vnic_types=["normal"])
-        # Neutron's own QoS driver for this agent does not cover taps. It registers itself.
-        rules = {name: SUPPORTED_RULES[name] for name in _QOS_RULES}
-        self._qos = _QosDriver("portwright", ["tap"], ["normal"], rules, True)
+        paths = filter(None, (adapter.on_server for adapter in installed_adapters().values()))
+        self._feature_drivers = [pkgutil.resolve_name(path)() for path in paths]
 
     def get_allowed_network_types(self, agent: dict[str, Any]) -> list[str]:
         return [*agent["configurations"].get("tunnel_types", ()), "local", "flat", "vlan"]
@@ -42,12 +40,4 @@ class MechanismDriver(SimpleAgentMechanismDriverBase):  # type: ignore[misc]
         if details is None or not self.check_segment_for_agent(segment, agent):
             return False
         context.set_binding(segment["id"], "tap", details)
-        return True
-
-
-class _QosDriver(DriverBase):  # type: ignore[misc]
-    def validate_rule_for_port(self, context: Any, rule: Any, port: Any) -> bool:
-        return True
-
-    def validate_rule_for_network(self, context: Any, rule: Any, network_id: str) -> bool:
         return True

@@ -2,27 +2,37 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from portwright.agent.config import Config
 from portwright.agent.engine import Engine
+from portwright.agent.retry import retry
 from portwright.neutron.config.stock import Settings
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.rpc.objects import Fields
-from portwright.neutron.rpc.retry import persist
+
+from .health import Health
 
 if TYPE_CHECKING:
     from portwright.neutron.rpc.client import Server
 
 log = logging.getLogger(__name__)
 
+AGENT_TYPE = "Open vSwitch agent"
+# A server ignores a report that is older than its own start. That happens once to a report that
+# waited in the queue while the server restarted, and every time if this host's clock is behind.
+_IGNORED_BY_CHANCE = 2
 
-def agent_state(config: Config, settings: Settings, capabilities: Fields, own: Fields) -> Fields:
+
+def agent_state(
+    config: Config, settings: Settings, capabilities: Fields, own: Fields, of_features: Fields
+) -> Fields:
     """The stock agent's report, with `own` under a key that only our mechanism driver reads."""
     uplinks = config.uplinks
     return {
-        "agent_type": "Open vSwitch agent",
+        "agent_type": AGENT_TYPE,
         "binary": "portwright-neutron-agent",
         "host": config.host,
         "topic": "N/A",
@@ -37,55 +47,77 @@ def agent_state(config: Config, settings: Settings, capabilities: Fields, own: F
             "enable_distributed_routing": False,
             "in_distributed_mode": False,
             "baremetal_smartnic": False,
-            "extensions": ["qos"] if settings.qos else [],
             "ovs_capabilities": capabilities,
             "ovs_hybrid_plug": settings.hybrid,
             "vhostuser_socket_dir": settings.vhostuser_dir,
             "portwright": own,
+            **of_features,
         },
     }
 
 
 class Heartbeat:
-    """`on_gap` is called when the server may have sent something that we did not get."""
+    """Sends the state report at intervals, and keeps `health` told whether the server answers.
+
+    `on_gap` is called when the server may have sent something that we did not get.
+    """
 
     def __init__(
-        self, engine: Engine, server: "Server", state: Fields, on_gap: Callable[[], None]
+        self,
+        engine: Engine,
+        server: "Server",
+        state: Fields,
+        health: Health,
+        on_gap: Callable[[], None],
     ) -> None:
         self._engine = engine
         self._server = server
         self._state = state
+        self._health = health
         self._on_gap = on_gap
+        self._versions: Mapping[str, str] = {}
+        self._ignored = 0
 
-    async def register(self) -> None:
-        """From here on the server pushes objects in the versions that we listen for."""
-        await persist(
-            lambda: self._report(start_flag=True, resource_versions=self._server.versions)
-        )
+    async def register(self, versions: Mapping[str, str]) -> None:
+        """From here on the server pushes objects in these versions."""
+        is_first, self._versions = not self._versions, versions
+        report = partial(self._report, start_flag=is_first, resource_versions=versions)
+        await retry(report, (Unreachable, Refused))
 
     async def run(self, interval: float) -> None:
-        await self._engine.in_control.wait()
         in_doubt = False
         while True:
             await asyncio.sleep(min(interval, 2) if in_doubt else interval)
-            # Falling silent keeps the server from binding ports to a host whose switch is dead.
-            if not self._engine.in_control.is_set():
-                continue
             try:
-                status = await self._report()
+                status = await self._beat()
             except (Unreachable, Refused) as error:
                 log.warning("%s; the switch stays as it is, and we try again", error)
                 in_doubt = True
                 continue
-            if status == "new":
-                await self.register()
+            if status == "new":  # Someone has deleted the agent, and its versions with it.
+                versions, self._versions = self._versions, {}
+                await self.register(versions)
             if in_doubt or status != "alive":
                 self._on_gap()
             in_doubt = False
 
+    async def _beat(self) -> str:
+        if self._engine.in_control.is_set():
+            return await self._report()
+        # Falling silent keeps the server from binding ports to a host whose switch is dead.
+        with self._health.asking():
+            if not await self._server.is_well():
+                raise Unreachable("the server does not answer")
+        return "alive"
+
     async def _report(self, **more: object) -> str:
         devices = {"devices": len(self._engine.switch.devices.port_ids())}
         configurations = {"configurations": self._state["configurations"] | devices}
-        if (status := await self._server.report_state(self._state | configurations | more)) is None:
-            raise Unreachable("the server ignores our reports; is this host's clock behind?")
+        with self._health.asking():
+            status = await self._server.report_state(self._state | configurations | more)
+            self._ignored = self._ignored + 1 if status is None else 0
+            if status is None and self._ignored > _IGNORED_BY_CHANCE:
+                raise Unreachable("the server ignores our reports; is this host's clock behind?")
+            if status is None:
+                raise Unreachable("the server has restarted since our report was sent")
         return status

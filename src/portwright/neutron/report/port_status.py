@@ -2,17 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from portwright.agent.dataplane.planner import Phase
 from portwright.agent.engine import Engine
+from portwright.agent.retry import retry
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.l2pop.tunnels import Tunnels
-from portwright.neutron.rpc.retry import persist
-from portwright.neutron.sync.desired_state import Local
+from portwright.neutron.sync.desired_state import DesiredState
+from portwright.neutron.sync.port_binding import LocalPort
 
-from .pending import Ledger
+from .pending import PendingReports
 
 if TYPE_CHECKING:
     from portwright.neutron.rpc.client import Server
@@ -20,50 +24,66 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAILURE = 2.0
+# How long a port's report waits for the ports that a feature wants to work first.
+_LONGEST_HOLD = 10.0
 
 
 class Reporter:
+    """Follows the ports' phases and Neutron's view of them, and sends the reports that are due."""
+
     def __init__(
-        self,
-        engine: Engine,
-        server: "Server",
-        tunnels: Tunnels,
-        shown: Mapping[str, Local],
-        batch: int,
+        self, engine: Engine, server: "Server", tunnels: Tunnels, desired: DesiredState, batch: int
     ) -> None:
         self._engine = engine
         self._server = server
         self._tunnels = tunnels
-        self._shown = shown
+        self._desired = desired
         self._batch = batch
-        self._ledger = Ledger(engine.config.host, engine.config.report_up)
-        self._seen: dict[str, Local] = {}
+        self._pending = PendingReports(engine.config.host, engine.config.report_up)
+        # The local ports as the engine has accepted them.
+        self._ports: dict[str, LocalPort] = {}
         # These lose their precedence, or they could starve the others.
         self._failing: set[str] = set()
+        self._held: dict[str, float] = {}
+        self._sending = 0
         self._owed = asyncio.Event()
-        engine.records.listeners.append(lambda id_, _: self._observe(id_))
+        engine.records.listeners.append(lambda id_, _: self._observe_with_held([id_]))
 
-    def follow(self) -> None:
-        """Call it when what Neutron says of the local ports may have changed."""
-        seen, self._seen = self._seen, dict(self._shown)
-        for id_ in seen.keys() | self._seen.keys():
-            if seen.get(id_) is not self._seen.get(id_):
-                self._observe(id_)
+    @property
+    def unsent(self) -> int:
+        return len(self._pending.up) + len(self._pending.down) + self._sending
+
+    def follow(self, changed: Collection[str]) -> None:
+        """Call it with the local ports that have come, gone or changed in Neutron."""
+        for id_ in changed:
+            if (local := self._desired.ports.get(id_)) is None:
+                self._ports.pop(id_, None)
+            else:
+                self._ports[id_] = local
+        self._observe_with_held(changed)
 
     def repeat(self) -> None:
-        self._ledger.repeat()
+        """Call it after a resync, since the server may have missed reports.
+
+        A report is the server's most costly call, so a port that it shows as active is left out,
+        but for one on each network, whose report asks for that network's forwarding entries.
+        """
+        up = {id_: local for id_, local in self._ports.items() if self._pending.is_up(id_)}
+        self._pending.repeat(id_ for id_, local in up.items() if not self._is_confirmed(local))
+        self._pending.repeat(self._one_for_each_network(up).values())
         self._owed.set()
 
-    async def ask_for_tables(self, plugged: set[str]) -> None:
+    async def ask_for_tables(self, plugged: Collection[str]) -> None:
         """Before an adoption. Only a port's report gets its network's forwarding entries, so one
         port of each that is up already is reported again."""
         chosen = self._one_for_each_network(
-            id_ for id_, local in self._shown.items() if id_ in plugged and local.is_active
+            id_ for id_, local in self._ports.items() if id_ in plugged and local.is_active
         )
         if chosen:
             self._tunnels.asking(chosen)
             ids = list(chosen.values())
-            await persist(lambda: self._server.report_ports(ids, up=True, refresh=True))
+            report = partial(self._server.report_ports, ids, up=True, refresh=True)
+            await retry(report, (Unreachable, Refused))
             await self._tunnels.asked(set(chosen))
 
     async def run(self) -> None:
@@ -71,15 +91,15 @@ class Reporter:
             while True:
                 await self._owed.wait()
                 self._owed.clear()
-                while self._ledger.down or self._ledger.up:
+                while self._pending.down or self._pending.up:
                     if networks := await self._take_turn():
                         sweeps.create_task(self._tunnels.asked(networks))
 
     async def _take_turn(self) -> set[str]:
         """Downs, and then ups. Returns the networks whose tables were asked for."""
-        ledger = self._ledger
-        if ledger.down:
-            await self._report(list(islice(ledger.down, self._batch)), up=False)
+        pending = self._pending
+        if pending.down:
+            await self._report(list(islice(pending.down, self._batch)), up=False)
         chosen = dict(islice(self._one_for_each_network(self._ready()).items(), self._batch))
         if chosen and (asked := await self._refresh(chosen)):
             return asked
@@ -89,22 +109,43 @@ class Reporter:
         return set()
 
     def _ready(self) -> list[str]:
-        ready = [id_ for id_ in self._ledger.up if id_ not in self._ledger.down]
+        ready = [id_ for id_ in self._pending.up if id_ not in self._pending.down]
         # After a restart every port is reported, and a new guest must not wait for that.
         return list(filter(self._is_awaited, ready)) or ready
 
-    def _observe(self, id_: str) -> None:
+    def _observe_with_held(self, ids: Iterable[str]) -> None:
+        for id_ in dict.fromkeys((*ids, *self._held)):
+            phase, local = self._phase(id_), self._ports.get(id_)
+            if phase in ("provider", "complete") and not self._pending.is_up(id_):
+                if not self._desired.is_reportable(id_) or self._is_held(id_):
+                    continue
+            else:
+                self._held.pop(id_, None)
+            self._pending.observe(id_, phase, local)
+            self._owed.set()
+
+    def _phase(self, id_: str) -> Phase | None:
         record = self._engine.records.ports.get(id_)
-        self._ledger.observe(id_, record.phase if record else None, self._seen.get(id_))
-        self._owed.set()
+        return record.phase if record else None
+
+    def _is_held(self, id_: str) -> bool:
+        if all(self._phase(o) not in (None, "waiting") for o in self._desired.reported_after(id_)):
+            self._held.pop(id_, None)
+        elif id_ not in self._held:
+            self._held[id_] = time.monotonic() + _LONGEST_HOLD
+            asyncio.get_running_loop().call_later(_LONGEST_HOLD + 0.1, self._observe_with_held, ())
+        return time.monotonic() < self._held.get(id_, 0)
+
+    def _is_confirmed(self, local: LocalPort) -> bool:
+        return local.is_active and local.binding.active_host == self._engine.config.host
 
     def _is_awaited(self, id_: str) -> bool:
-        local = self._seen[id_]
-        return (local.placement.arriving or not local.is_active) and id_ not in self._failing
+        local = self._ports[id_]
+        return (local.binding.arriving or not local.is_active) and id_ not in self._failing
 
     def _would_ask(self, id_: str) -> bool:
-        local = self._shown.get(id_)
-        if local is None or local.placement.arriving:
+        local = self._ports.get(id_)
+        if local is None or local.binding.arriving:
             return False
         return local.port.network_id in self._tunnels.unasked
 
@@ -112,12 +153,12 @@ class Reporter:
         """The server sends no table for a port that is bound elsewhere, but for an HA router's."""
 
         def drawbacks(id_: str) -> tuple[bool, bool]:
-            elsewhere = self._shown[id_].placement.active_host != self._engine.config.host
+            elsewhere = self._ports[id_].binding.active_host != self._engine.config.host
             return id_ in self._failing, elsewhere
 
         chosen: dict[str, str] = {}
         for id_ in sorted(filter(self._would_ask, ids), key=drawbacks):
-            chosen.setdefault(self._shown[id_].port.network_id, id_)
+            chosen.setdefault(self._ports[id_].port.network_id, id_)
         return chosen
 
     async def _refresh(self, chosen: Mapping[str, str]) -> set[str]:
@@ -129,20 +170,20 @@ class Reporter:
         return chosen.keys() - again
 
     async def _report(self, ids: list[str], *, up: bool, refresh: bool = False) -> list[str]:
-        owed, word = (self._ledger.up, "up") if up else (self._ledger.down, "down")
-        for id_ in ids:
-            del owed[id_]
+        word, self._sending = "up" if up else "down", len(ids)
+        self._pending.take(ids, up=up)
         try:
             failed = await self._server.report_ports(ids, up=up, refresh=refresh)
             cause = "the server failed"
         except (Unreachable, Refused) as error:
             failed, cause = ids, str(error)
+        self._sending = 0
         for id_ in ids:
             if id_ not in failed:
                 log.info("reported port %s %s", id_, word, extra={"port": id_})
         self._failing = self._failing.difference(ids).union(failed)
         if failed:
             log.warning("could not report %s %s: %s", ", ".join(failed), word, cause)
-            self._ledger.failed(failed, up=up)
+            self._pending.failed(failed, up=up)
             await asyncio.sleep(_PAUSE_AFTER_FAILURE)
         return failed

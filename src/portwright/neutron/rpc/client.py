@@ -15,33 +15,34 @@ import oslo_messaging
 
 from portwright.agent.errors import ConfigError
 from portwright.neutron.config.files import Setup
-from portwright.neutron.errors import Refused, Unreachable
+from portwright.neutron.errors import NoReply, Refused, Unreachable
 
-from .objects import Fields, Resource, read_resource
+from .objects import NETWORK, Fields, Resource, read_resource
+from .versions import ObjectVersions
 
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 
-_PLUGIN, _REPORTS, _NOTIFIER = "q-plugin", "q-reports-plugin", "q-agent-notifier"
+_PLUGIN, _REPORTS = "q-plugin", "q-reports-plugin"
 _RABBIT_LOG = "oslo.messaging._drivers.impl_rabbit"
-_TUNNEL_NOTICES = ("tunnel_update", "tunnel_delete")
-_FDB_NOTICES = ("add_fdb_entries", "remove_fdb_entries", "update_fdb_entries")
-_CLOSING_PATIENCE = 2.0
+# Minor versions only add optional arguments, so a server of a later release is understood too.
+_ANY_1 = "1.999"
+_CLOSING_TIMEOUT = 2.0
 # These say nothing of the object that was asked for. Blaming it would close every port in turn.
 _GENERAL_FAULTS = ("DB", "Timeout", "Unsupported", "NoSuchMethod", "InvalidTarget", "Incompatible")
 
 
 class Server:
-    """Set `versions` before the first pull."""
+    """The Neutron server, as this host calls it. `versions` learns from each pull."""
 
     def __init__(self, setup: Setup) -> None:
-        self.versions: Mapping[str, str] = {}
+        self.versions = ObjectVersions(setup.adapters.object_types)
         self._host = setup.config.host
         self._agent = {"agent_id": f"ovs-agent-{self._host}", "host": self._host}
         self._settings = setup.settings
         self._timeouts: dict[object, float] = {}
-        self._listeners: list[Any] = []
+        self._listeners: dict[str, Any] = {}
         oslo_messaging.set_transport_defaults(control_exchange="neutron")
         try:
             self._transport = oslo_messaging.get_rpc_transport(setup.oslo)
@@ -58,67 +59,66 @@ class Server:
             "agent_state": {"agent_state": state | {"uuid": str(uuid.uuid4())}},
             "time": now,
         }
-        answer = await self._call(_REPORTS, "1.0", "report_state", arguments)
+        answer = await self.call(_REPORTS, "1.0", "report_state", arguments)
         return None if answer is None else str(answer)
 
     async def pull(self, type_: str, **filters: Sequence[object]) -> list[Resource]:
-        arguments = {"resource_type": type_, "version": self.versions[type_]}
-        found = await self._call(
-            _PLUGIN, "1.1", "bulk_pull", arguments | {"filter_kwargs": filters}
-        )
-        return await _in_thread(_read_all, found)
+        # Without a version, the server answers in its own.
+        arguments = {"resource_type": type_, "version": None, "filter_kwargs": filters}
+        found = await _in_thread(_read_all, await self.call(_PLUGIN, "1.1", "bulk_pull", arguments))
+        self.versions.saw(found)
+        return found
 
     async def hosted_ports(self, vnic_type: str) -> list[str]:
         arguments = {"vnic_type": vnic_type, "host": self._host}
-        ports = await self._call(_PLUGIN, "1.7", "get_ports_by_vnic_type_and_host", arguments)
+        ports = await self.call(_PLUGIN, "1.7", "get_ports_by_vnic_type_and_host", arguments)
         return [port["id"] for port in _listed(ports)]
 
     async def report_ports(self, ids: Sequence[str], *, up: bool, refresh: bool) -> list[str]:
         """Returns those that the server failed on. `refresh` asks for their networks' entries."""
         lists = {"devices_up": ids if up else [], "devices_down": [] if up else ids}
         arguments = self._agent | lists | {"refresh_tunnels": refresh}
-        answer = await self._call(_PLUGIN, "1.9", "update_device_list", arguments)
+        answer = await self.call(_PLUGIN, "1.9", "update_device_list", arguments)
         if not isinstance(answer, dict):
             raise Unreachable("update_device_list had an empty reply")
         return [*answer.get("failed_devices_up", ()), *answer.get("failed_devices_down", ())]
 
-    async def tunnel_peers(self, local_ip: str) -> list[str]:
+    async def tunnel_peers(self, local_ip: str, tunnel_type: str = "vxlan") -> list[str]:
         """Announces this host's end, and returns every end that is known."""
-        arguments = {"tunnel_ip": local_ip, "tunnel_type": "vxlan", "host": self._host}
-        answer = await self._call(_PLUGIN, "1.4", "tunnel_sync", arguments)
+        arguments = {"tunnel_ip": local_ip, "tunnel_type": tunnel_type, "host": self._host}
+        answer = await self.call(_PLUGIN, "1.4", "tunnel_sync", arguments)
         return [tunnel["ip_address"] for tunnel in _listed(answer and answer.get("tunnels"))]
 
-    async def listen(
-        self,
-        on_push: Callable[[list[Resource], bool], None],
-        on_notice: Callable[[str, Fields], None],
-        on_reconnection: Callable[[], None],
+    async def listen(self, topic: str, methods: Mapping[str, Callable[[Fields], None]]) -> None:
+        """Returns once the queues exist. The methods run in the loop, in each queue's order."""
+        soon: Callable[..., object] = asyncio.get_running_loop().call_soon_threadsafe
+        handlers = {name: partial(soon, method) for name, method in methods.items()}
+        await _in_thread(self._listen, topic, _endpoint(handlers))
+
+    async def listen_for_pushes(
+        self, topic: str, on_push: Callable[[list[Resource], bool], None]
     ) -> None:
-        """Returns once the queues exist. The callbacks run in the loop, in each queue's order."""
+        """Like `listen`, but the objects are read outside the loop."""
         soon = asyncio.get_running_loop().call_soon_threadsafe
 
-        def push(resource_list: object, event_type: str, **_: object) -> None:
-            soon(on_push, _read_all(resource_list), event_type == "deleted")
+        def push(given: Fields) -> None:
+            soon(on_push, _read_all(given["resource_list"]), given["event_type"] == "deleted")
 
-        def notice(method: str, **arguments: object) -> None:
-            soon(on_notice, method, arguments)
+        await _in_thread(self._listen, topic, _endpoint({"push": push}))
 
-        pushes = _endpoint({"push": push}, version="1.1")
-        notices = _endpoint({m: partial(notice, m) for m in _TUNNEL_NOTICES + _FDB_NOTICES})
-        topics = {
-            f"neutron-vo-{type_}-{version}": pushes for type_, version in self.versions.items()
-        }
-        for subject in ("tunnel-update", "tunnel-delete", "l2population-update"):
-            topics[f"{_NOTIFIER}-{subject}"] = notices
-        logging.getLogger(_RABBIT_LOG).addHandler(_Reconnections(lambda: soon(on_reconnection)))
+    async def stop_listening(self, topic: str) -> None:
+        await _in_thread(_stop, self._listeners.pop(topic))
+
+    def on_reconnection(self, callback: Callable[[], None]) -> None:
+        soon = asyncio.get_running_loop().call_soon_threadsafe
+        logging.getLogger(_RABBIT_LOG).addHandler(_Reconnections(lambda: soon(callback)))
         logging.getLogger(_RABBIT_LOG).setLevel(logging.INFO)
-        await asyncio.gather(*(_in_thread(self._listen, *entry) for entry in topics.items()))
 
     async def close(self) -> None:
         """Takes our queues off the broker, if it answers."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSING_PATIENCE):
-                closing = (_in_thread(_stop, listener) for listener in self._listeners)
+            async with asyncio.timeout(_CLOSING_TIMEOUT):
+                closing = map(self.stop_listening, list(self._listeners))
                 await asyncio.gather(*closing, return_exceptions=True)
 
     def _listen(self, topic: str, endpoint: object) -> None:
@@ -126,21 +126,58 @@ class Server:
         listener = oslo_messaging.get_rpc_server(self._transport, target, [endpoint], "threading")
         # With more threads, an entry's removal could overtake its addition.
         listener.start(override_pool_size=1)
-        self._listeners.append(listener)
+        self._listeners[topic] = listener
 
-    async def _call(self, topic: str, version: str, method: str, arguments: Fields) -> Any:
+    async def call(
+        self,
+        topic: str,
+        version: str,
+        method: str,
+        arguments: Fields,
+        *,
+        namespace: str | None = None,
+        cast: bool = False,
+    ) -> Any:
+        """Raises `Refused` only if the server is well, and `Unreachable` for any other failure."""
+        try:
+            return await self._send(topic, version, method, arguments, namespace, cast)
+        except Refused:
+            if topic != _REPORTS and not await self.is_well():
+                raise Unreachable("the server cannot reach its database") from None
+            raise
+
+    async def is_well(self) -> bool:
+        """Whether the server answers a question that needs its database and concerns no object."""
+        filters = {"id": [str(uuid.UUID(int=0))]}
+        arguments = {"resource_type": NETWORK, "version": None, "filter_kwargs": filters}
+        with suppress(Refused, Unreachable):
+            return bool(await self._send(_PLUGIN, "1.1", "bulk_pull", arguments) == [])
+        return False
+
+    async def _send(
+        self,
+        topic: str,
+        version: str,
+        method: str,
+        arguments: Fields,
+        namespace: str | None = None,
+        cast: bool = False,
+    ) -> Any:
         """As in the stock agent, each timeout doubles the next of its kind, up to a limit."""
         kind = method, arguments.get("resource_type")
         timeout = self._timeouts.get(kind, self._first_timeout)
         if topic == _REPORTS:
             timeout = max(self._settings.report_interval, 10)
-        call = self._client.prepare(topic=topic, version=version, timeout=timeout, retry=1).call
+        client = self._client.prepare(
+            topic=topic, version=version, namespace=namespace, timeout=timeout, retry=1
+        )
         context = {"is_admin": True, "roles": ["admin"], "request_id": f"req-{uuid.uuid4()}"}
+        send = client.cast if cast else client.call
         try:
-            return await _in_thread(partial(call, context, method, **arguments))
+            return await _in_thread(partial(send, context, method, **arguments))
         except oslo_messaging.MessagingTimeout:
             self._timeouts[kind] = max(timeout, min(2 * timeout, self._settings.longest_timeout))
-            raise Unreachable(f"{method} had no reply in {timeout:g} s") from None
+            raise NoReply(f"{method} had no reply in {timeout:g} s") from None
         except Exception as error:
             remote = isinstance(error, oslo_messaging.RemoteError)
             name = str(getattr(error, "exc_type", type(error).__name__))
@@ -149,19 +186,14 @@ class Server:
             cause = f"{name}: {str(getattr(error, 'value', error)).partition(chr(10))[0][:200]}"
             if not answered or isinstance(error, OSError) or name.startswith(_GENERAL_FAULTS):
                 raise Unreachable(f"{method}: {cause}") from None
-        if topic != _REPORTS and not await self._is_well():
-            raise Unreachable("the server cannot reach its database")
-        raise Refused(cause)
-
-    async def _is_well(self) -> bool:
-        with suppress(Refused):
-            return bool(await self._call(_REPORTS, "1.3", "has_alive_neutron_server", {}))
-        return False
+            raise Refused(cause) from None
 
 
 class _Reconnections(logging.Handler):
-    """oslo.messaging mends a lost connection by itself, and tells only its log. What was pushed in
-    between is lost."""
+    """A log handler that notices reconnections to the broker.
+
+    oslo.messaging reconnects by itself and tells only its log. What was pushed in between is lost.
+    """
 
     def __init__(self, tell: Callable[[], object]) -> None:
         super().__init__()
@@ -173,12 +205,15 @@ class _Reconnections(logging.Handler):
                 self._tell()
 
 
-def _endpoint(methods: Mapping[str, Callable[..., None]], **target: str) -> object:
-    def method(function: Callable[..., None]) -> Callable[..., None]:
-        return lambda self, context, **arguments: function(**arguments)
+def _endpoint(methods: Mapping[str, Callable[[Fields], object]]) -> object:
+    def method(function: Callable[[Fields], object]) -> Callable[..., None]:
+        def receive(self: object, context: object, /, **arguments: object) -> None:
+            function(arguments)
+
+        return receive
 
     members = {name: method(function) for name, function in methods.items()}
-    return type("Endpoint", (), {"target": oslo_messaging.Target(**target), **members})()
+    return type("Endpoint", (), {"target": oslo_messaging.Target(version=_ANY_1), **members})()
 
 
 def _stop(listener: Any) -> None:

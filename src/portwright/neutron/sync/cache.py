@@ -1,97 +1,165 @@
-"""A copy of the part of Neutron's database that this host needs. No I/O.
+"""A cache of the part of Neutron's database that this host needs. No I/O.
 
-Pushes and replies arrive in any order. Of two versions of an object the higher revision stands, and
-a deletion stands for good. A reply is otherwise the truth about all that it was asked, except for
-what has been heard of since it was asked.
+Pushes and replies arrive in any order, so three rules decide which version of an object is kept:
+
+- The higher revision wins, and a deletion wins for good.
+- A reply replaces the cached object, unless a push for it arrived after the fetch began.
+- An object that a reply should have had and lacks is dropped, with the same exception.
 """
 
 import itertools
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from portwright.model import Rule
 from portwright.neutron.rpc.objects import (
     ADDRESS_GROUP,
+    EARLY,
     GROUP,
-    MEMBERS,
+    HOSTED,
+    ID,
+    IN_GROUP,
+    NETWORK,
+    OF_GROUP,
     PORT,
-    PROJECT_GROUPS,
     RULE,
-    RULES,
-    TYPES,
+    STATELESS,
     Query,
     Resource,
+    members_of,
 )
 
 # A revision is needed only for as long as an older message can still be on its way.
 _REMEMBERED = 100_000
 
 
-class Mirror:
-    """`changed` has the objects and `RULES` that have changed, for the caller to take.
+class Changes(NamedTuple):
+    """The queries whose `objects` have changed, and those whose `status` has: a query is
+    answered, refused or overdue."""
 
-    `claims` tells whether a port has anything to do with this host. `failed` are the queries whose
-    last asking was refused, and `refused` those of them that have no earlier answer.
+    objects: set[Query]
+    status: set[Query]
+
+
+class ResourceCache:
+    """The objects that match a wanted query, and the ports for which `names_host` is true.
+
+    A query is wanted, then due, then asked, then answered. `invalidate` makes it due again, and
+    its old answer stands meanwhile. No operation costs more with more objects that it leaves alone.
     """
 
-    def __init__(self, claims: Callable[[Resource], bool]) -> None:
-        self.held: dict[str, dict[str, Resource]] = {type_: {} for type_ in TYPES}
-        self.rules: dict[str, dict[str, Rule]] = {}
-        self.claimed: set[str] = set()
-        self.hosted: dict[str, set[str]] = {}
-        self.wanted: set[Query] = set()
-        self.answered: set[Query] = set()
-        self.failed: set[Query] = set()
-        self.refused: dict[Query, str] = {}
-        self.changed: set[Query] = set()
-        self._claims = claims
+    def __init__(self, names_host: Callable[[Resource], bool]) -> None:
+        self._names_host = names_host
+        self._index: dict[Query, dict[str, Resource]] = {}
+        self._columns: dict[str, set[str]] = {RULE: {OF_GROUP}, PORT: {IN_GROUP}}
         self._remotes: dict[str, Counter[Query]] = {}
-        self._doubted: set[Query] = set()
+        self._hosted: dict[Query, set[str]] = {}
+        self._wanted: set[Query] = set()
+        self._due: set[Query] = set()
         self._asked: dict[Query, int] = {}
+        self._answered: set[Query] = set()
+        self._overdue: set[Query] = set()
+        self._failed: set[Query] = set()
+        self._refusals: dict[Query, str] = {}
+        self._changes = Changes(set(), set())
         self._clock = itertools.count(1)
-        self._heard: OrderedDict[Query, tuple[float, int]] = OrderedDict()
+        self._seen: OrderedDict[Query, tuple[float, int]] = OrderedDict()
 
-    def remotes(self, group: str) -> Iterable[Query]:
-        """The `MEMBERS` and address groups that a group's rules name."""
+    # Reading
+
+    def get(self, type_: str, id_: str) -> Resource | None:
+        return self._index.get(Query(type_, id_), {}).get(id_)
+
+    def find(self, query: Query) -> Collection[Resource]:
+        return self._index.get(query, {}).values()
+
+    def hosted(self, query: Query) -> Collection[str]:
+        return self._hosted.get(query, ())
+
+    def remotes(self, group: str) -> Collection[Query]:
+        """The members and the address groups that a group's rules name."""
         return self._remotes.get(group, ())
 
-    def has_heard_of(self, key: Query) -> bool:
-        """Whether a push or a reply has spoken of the object, held or not."""
-        return key in self._heard
+    def has_seen(self, type_: str, id_: str) -> bool:
+        """Whether a push or a reply has spoken of the object, cached or not."""
+        return Query(type_, id_) in self._seen
 
-    def want(self, queries: set[Query]) -> None:
-        """Replaces what is wanted, and forgets all else."""
-        dropped, self.wanted = self.wanted - queries, queries
-        self.answered &= queries
-        self.failed &= queries
-        self._doubted &= queries
-        for query in dropped:
-            self._asked.pop(query, None)
-            self.refused.pop(query, None)
-        for query in dropped:
-            for resource in self._scope(query):
-                if not self._concerns(resource):
-                    self._drop(resource.type, resource.id)
+    def is_wanted(self, query: Query) -> bool:
+        return query in self._wanted
 
-    def doubt(self, queries: Iterable[Query]) -> None:
-        """Has these asked again. Until then their old answers stand."""
-        self._doubted.update(queries)
+    def is_answered(self, query: Query) -> bool:
+        """A refusal is an answer too."""
+        return query in self._answered
 
-    def due(self) -> set[Query]:
-        return ((self.wanted - self.answered) | (self._doubted & self.wanted)) - self._asked.keys()
+    def is_awaited(self, query: Query) -> bool:
+        """Whether the query has no answer yet, and is still worth waiting for."""
+        return query in self._wanted and query not in self._answered and query not in self._overdue
+
+    def refusal(self, query: Query) -> str | None:
+        """Why the server cannot answer the query, if it has no earlier answer either."""
+        cause = self._refusals.get(query)
+        return cause and f"Neutron cannot send the {query}: {cause}"
 
     @property
-    def in_step(self) -> bool:
-        return not self._asked and not self.due()
+    def failed(self) -> list[Query]:
+        """The queries whose last fetch was refused."""
+        return list(self._failed)
+
+    @property
+    def in_sync(self) -> bool:
+        return not self._asked and not self._due
+
+    @property
+    def has_changes(self) -> bool:
+        return any(self._changes)
+
+    def __len__(self) -> int:
+        return sum(query.column == ID for query in self._index)
+
+    def take_changes(self) -> Changes:
+        changes, self._changes = self._changes, Changes(set(), set())
+        return changes
+
+    # What is wanted
+
+    def want(self, query: Query) -> None:
+        self._wanted.add(query)
+        self._index_column(query)
+        # Pushes have kept a cached object current.
+        is_cached = query.column == ID and query in self._index
+        (self._answered if is_cached else self._due).add(query)
+
+    def forget(self, query: Query) -> None:
+        for queries in (self._wanted, self._due, self._answered, self._overdue, self._failed):
+            queries.discard(query)
+        self._asked.pop(query, None)
+        self._refusals.pop(query, None)
+        for resource in list(self.find(query)):
+            if not self._is_needed(resource):
+                self._drop(resource.type, resource.id)
+
+    def invalidate(self, queries: Iterable[Query] | None = None) -> None:
+        """Has these queries, or all, fetched again."""
+        self._due |= self._wanted if queries is None else self._wanted.intersection(queries)
+
+    def invalidate_object(self, type_: str, id_: str) -> None:
+        """Has the queries that this object answers fetched again."""
+        cached = self.get(type_, id_)
+        self.invalidate(self._queries_of(cached) if cached else [Query(type_, id_)])
+
+    # Fetching
+
+    def due(self) -> set[Query]:
+        return {query for query in self._due if query not in self._asked}
 
     def ask(self, queries: Iterable[Query]) -> int:
-        """Notes that these are being asked. The answer must bring back the ticket."""
+        """Notes that these are being fetched. The answer must bring the ticket back."""
         ticket = next(self._clock)
         for query in queries:
             self._asked[query] = ticket
-            self._doubted.discard(query)
+            self._due.discard(query)
         return ticket
 
     def answer(self, queries: Iterable[Query], ticket: int, found: Iterable[Resource]) -> None:
@@ -99,139 +167,169 @@ class Mirror:
         named = set()
         for resource in found if queries else ():
             named.add(resource.id)
-            revision, when = self._heard.get(Query(resource.type, resource.id), (0, 0))
-            # A tie goes to the push: a QoS rule's change bears its policy's last revision.
+            revision, when = self._seen.get(Query(resource.type, resource.id), (0, 0))
+            # A tie goes to the push: Neutron pushes some changes under the previous revision.
             if when < ticket or revision < resource.revision:
                 self._take(resource)
+            elif revision == resource.revision and not self.get(resource.type, resource.id):
+                self._take(resource)  # It was pushed, but nothing wanted it at that moment.
         for query in queries:
-            for held in self._scope(query):
-                _, when = self._heard.get(Query(held.type, held.id), (0, 0))
-                if held.id not in named and when < ticket:
-                    self._disown(query, held)
+            for cached in [each for each in self.find(query) if each.id not in named]:
+                if self._seen.get(Query(cached.type, cached.id), (0, 0))[1] < ticket:
+                    self._disown(query, cached)
 
     def answer_hosted(self, query: Query, ticket: int, port_ids: Iterable[str]) -> None:
         if self._close(query, ticket):
-            self.hosted[query.id] = set(port_ids)
+            self._hosted[query] = set(port_ids)
 
     def refuse(self, query: Query, ticket: int, cause: str) -> None:
-        """The server cannot answer this one question. An earlier answer still stands."""
-        had_answer = query in self.answered and query not in self.refused
+        """The server cannot answer this one query. An earlier answer still stands."""
+        had_answer = query in self._answered and query not in self._refusals
         if self._close(query, ticket):
-            self.failed.add(query)
+            self._failed.add(query)
             if not had_answer:
-                self.refused[query] = cause
+                self._refusals[query] = cause
+
+    def mark_overdue(self, queries: Iterable[Query]) -> None:
+        """New ports stop waiting for these queries, whose fetch goes on."""
+        late = set(filter(self.is_awaited, queries))
+        self._overdue |= late
+        self._changes.status.update(late)
 
     def push(self, resource: Resource, *, deleted: bool) -> None:
-        key = Query(resource.type, resource.id)
+        key, cached = Query(resource.type, resource.id), self.get(resource.type, resource.id)
         if resource.type == PORT:
-            for port_ids in self.hosted.values():
-                port_ids.discard(resource.id)
+            self._confirm_hosted(key)
         if deleted:
-            self._hear(key, math.inf)
-            self._drop(*key)
+            self._see(key, math.inf)
+            self._drop(resource.type, resource.id)
             self._cascade(key)
-        elif self._heard.get(key, (0, 0))[0] <= resource.revision:
+        elif resource.type == NETWORK and cached and resource.version < cached.version:
+            # An older version lacks the fields that mark a network as one that we cannot carry.
+            self.invalidate([key])
+        elif self._seen.get(key, (0, 0))[0] <= resource.revision:
             self._take(resource)
-            if resource.id in self.held[resource.type] and resource.type != RULE:
-                self.answered.add(key)
-                self.refused.pop(key, None)
+            if key in self._wanted and (key not in self._answered or key in self._refusals):
+                self._set_answered(key)
+                self._due.discard(key)
 
     def _close(self, query: Query, ticket: int) -> bool:
         if self._asked.get(query) != ticket:
             return False
         del self._asked[query]
-        self.failed.discard(query)
-        self.refused.pop(query, None)
-        self.answered.add(query)
-        self.changed.add(query)
+        self._set_answered(query)
         return True
 
-    def _hear(self, key: Query, revision: float) -> None:
-        self._heard[key] = revision, next(self._clock)
-        self._heard.move_to_end(key)
-        if len(self._heard) > _REMEMBERED:
-            self._heard.popitem(last=False)
+    def _set_answered(self, query: Query) -> None:
+        self._failed.discard(query)
+        self._overdue.discard(query)
+        self._refusals.pop(query, None)
+        self._answered.add(query)
+        self._changes.status.add(query)
+
+    def _confirm_hosted(self, key: Query) -> None:
+        """From its first push on, a port's own bindings say whether it is this host's."""
+        for port_ids in self._hosted.values():
+            if key.value in port_ids:
+                port_ids.remove(key.value)
+                self._changes.objects.add(key)
+
+    # Storing
+
+    def _see(self, key: Query, revision: float) -> None:
+        self._seen[key] = revision, next(self._clock)
+        self._seen.move_to_end(key)
+        if len(self._seen) > _REMEMBERED:
+            self._seen.popitem(last=False)
 
     def _take(self, resource: Resource) -> None:
-        self._hear(Query(resource.type, resource.id), resource.revision)
-        if not self._concerns(resource):
+        self._see(Query(resource.type, resource.id), resource.revision)
+        if not self._is_needed(resource):
             self._drop(resource.type, resource.id)
-        elif self.held[resource.type].get(resource.id) != resource:
-            self._hold(resource)
+        elif self.get(resource.type, resource.id) != resource:
+            self._store(resource)
 
-    def _hold(self, resource: Resource) -> None:
+    def _store(self, resource: Resource) -> None:
         self._drop(resource.type, resource.id)
-        self.held[resource.type][resource.id] = resource
-        if resource.rule is not None:
-            group = resource.fields["security_group_id"]
-            self.rules.setdefault(group, {})[resource.id] = resource.rule
-            self._remotes.setdefault(group, Counter()).update(_remote_of(resource.rule))
-            self.changed.add(Query(RULES, group))
-            return
-        if resource.type == PORT and self._claims(resource):
-            self.claimed.add(resource.id)
-        self.changed.add(Query(resource.type, resource.id))
+        for query in self._queries_of(resource):
+            self._index.setdefault(query, {})[resource.id] = resource
+            self._changes.objects.add(query)
+        if remote := _remote_of(resource):
+            self._remotes.setdefault(resource.fields[OF_GROUP], Counter())[remote] += 1
 
     def _drop(self, type_: str, id_: str) -> None:
-        if (resource := self.held[type_].pop(id_, None)) is None:
+        if (resource := self.get(type_, id_)) is None:
             return
-        if resource.rule is None:
-            self.claimed.discard(id_)
-            self.changed.add(Query(type_, id_))
-            return
-        group = resource.fields["security_group_id"]
-        del self.rules[group][id_]
-        self._remotes[group] -= Counter(_remote_of(resource.rule))
-        if not self.rules[group]:
-            del self.rules[group], self._remotes[group]
-        self.changed.add(Query(RULES, group))
+        for query in self._queries_of(resource):
+            del self._index[query][id_]
+            if not self._index[query]:
+                del self._index[query]
+            self._changes.objects.add(query)
+        if remote := _remote_of(resource):
+            remotes = self._remotes[group := resource.fields[OF_GROUP]]
+            remotes[remote] -= 1
+            if not remotes[remote]:
+                del remotes[remote]
+            if not remotes:
+                del self._remotes[group]
 
     def _cascade(self, deleted: Query) -> None:
         """The database deletes the rules that name a deleted group, and sends no notice of it."""
-        remote = Query(MEMBERS, deleted.id) if deleted.subject == GROUP else deleted
+        remote = members_of(deleted.value) if deleted.type == GROUP else deleted
+        if deleted.type not in (GROUP, ADDRESS_GROUP):
+            return
         for group in [group for group, remotes in self._remotes.items() if remote in remotes]:
-            for id_, rule in list(self.rules[group].items()):
-                if remote in _remote_of(rule):
-                    self.push(self.held[RULE][id_], deleted=True)
+            for rule in list(self.find(Query(RULE, group, OF_GROUP))):
+                if _remote_of(rule) == remote:
+                    self.push(rule, deleted=True)
 
-    def _disown(self, query: Query, held: Resource) -> None:
-        if query.subject == MEMBERS:
-            others = [group for group in held.groups if group != query.id]
-            held = replace(held, fields=held.fields | {"security_group_ids": others})
-            if self._concerns(held):
-                self._hold(held)
+    def _disown(self, query: Query, cached: Resource) -> None:
+        """The server says that this object does not match the query."""
+        if query.column == IN_GROUP:
+            others = [group for group in cached.groups if group != query.value]
+            cached = replace(cached, fields=cached.fields | {IN_GROUP: others})
+            if self._is_needed(cached):
+                self._store(cached)
                 return
-        self._drop(held.type, held.id)
+        self._drop(cached.type, cached.id)
+        # It may still exist, and match another query.
+        self.invalidate(other for other in self._queries_of(cached) if other != query)
 
-    def _concerns(self, resource: Resource) -> bool:
-        wanted, fields = self.wanted, resource.fields
-        if resource.type == RULE:
-            return Query(RULES, fields.get("security_group_id", "")) in wanted
-        if Query(resource.type, resource.id) in wanted:
+    def _is_needed(self, resource: Resource) -> bool:
+        if not self._wanted.isdisjoint(self._queries_of(resource)):
             return True
-        if resource.type == PORT:
-            is_member = any(Query(MEMBERS, group) in wanted for group in resource.groups)
-            return is_member or self._claims(resource)
-        project = Query(PROJECT_GROUPS, fields.get("project_id") or "")
-        return resource.type == GROUP and project in wanted
+        return resource.type == PORT and self._names_host(resource)
 
-    def _scope(self, query: Query) -> list[Resource]:
-        """What is held that a full answer to the query would have in it."""
-        subject, id_ = query
-        if subject in TYPES:
-            return [self.held[subject][id_]] if id_ in self.held[subject] else []
-        if subject == RULES:
-            return [self.held[RULE][rule] for rule in self.rules.get(id_, ())]
-        if subject == MEMBERS:
-            return [port for port in self.held[PORT].values() if id_ in port.groups]
-        if subject == PROJECT_GROUPS:
-            return [g for g in self.held[GROUP].values() if g.fields.get("project_id") == id_]
-        return []
+    def _queries_of(self, resource: Resource) -> set[Query]:
+        """Every query that the object matches, among the columns that have been asked for."""
+        queries = {Query(resource.type, resource.id)}
+        for column in self._columns.get(resource.type, ()):
+            queries.update(_matches(resource, column))
+        return queries
+
+    def _index_column(self, query: Query) -> None:
+        columns = self._columns.setdefault(query.type, set())
+        if query.column in (ID, EARLY, STATELESS, HOSTED) or query.column in columns:
+            return
+        columns.add(query.column)
+        for key in [key for key in self._index if (key.type, key.column) == (query.type, ID)]:
+            resource = self._index[key][key.value]
+            for match in _matches(resource, query.column):
+                self._index.setdefault(match, {})[resource.id] = resource
 
 
-def _remote_of(rule: Rule) -> list[Query]:
+def _matches(resource: Resource, column: str) -> Iterator[Query]:
+    found = resource.fields.get(column)
+    for value in found if isinstance(found, list) else [found]:
+        if value is not None:
+            yield Query(resource.type, str(value), column)
+
+
+def _remote_of(resource: Resource) -> Query | None:
+    if (rule := resource.rule) is None:
+        return None
     if rule.remote_group_id is not None:
-        return [Query(MEMBERS, rule.remote_group_id)]
+        return members_of(rule.remote_group_id)
     if rule.remote_address_group_id is not None:
-        return [Query(ADDRESS_GROUP, rule.remote_address_group_id)]
-    return []
+        return Query(ADDRESS_GROUP, rule.remote_address_group_id)
+    return None

@@ -1,101 +1,148 @@
-"""Asks the server what the mirror lacks, in two lanes, so that no port waits for a big group.
+"""Fetches what the cache lacks, by the cheapest calls, and so that no port waits for a big group.
 
-Objects by id are fetched in batches, at once. Whole groups, of rules or of members, take turns.
+Every call that returns a security group loads all of its rules at the server, even if it sends
+none. So a new group is fetched in three steps, and a new port waits only for the first:
+
+1. Two calls whose cost does not grow with the group. `EARLY` asks for the egress rules that may
+   cover the infrastructure's ports. `STATELESS` asks for the group only if it is stateless, so
+   for the usual group the reply is empty.
+2. Its rules, and then the members and address groups that they name.
+3. The group itself, for its name.
 """
 
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from portwright.agent.config import Config
-from portwright.neutron.errors import Refused, Unreachable
+from portwright.agent.retry import retry
+from portwright.neutron.errors import NoReply, Refused, Unreachable
 from portwright.neutron.rpc.objects import (
-    EARLY_RULES,
+    EARLY,
     GROUP,
     HOSTED,
-    MEMBERS,
-    PORT,
-    PROJECT_GROUPS,
+    ID,
+    IN_GROUP,
+    OF_GROUP,
+    OLDEST_VERSIONS,
     RULE,
-    RULES,
-    TYPES,
+    STATELESS,
     Query,
     Resource,
+    rules_of,
 )
-from portwright.neutron.rpc.retry import persist
 
-from .cache import Mirror
+from .cache import ResourceCache
 
 if TYPE_CHECKING:
     from portwright.neutron.rpc.client import Server
 
 log = logging.getLogger(__name__)
 
+_Lane: TypeAlias = AbstractAsyncContextManager[Any]
+
 _BATCH = 100
-_BIG_AT_ONCE = 2
+# Groups that are asked for together often share members, and then each is sent once.
+_BATCHES = {HOSTED: 1, OF_GROUP: 1, IN_GROUP: 10}
+_BIG_AT_ONCE = 4
+# How long a new port waits for its early rules, or for a feature's objects.
+_NEW_PORT_WAITS = 2.0
+# Naming only a column spares the server the nested objects: a group's rules, and for each rule a
+# look at whether its group is a default one. The reply still has every column.
+_COLUMNS_ONLY = {"fields": ["id"]}
 
 
 class Fetcher:
+    """Turns the cache's due queries into calls. `on_answer` is called after each."""
+
     def __init__(
-        self, server: "Server", mirror: Mirror, config: Config, on_answer: Callable[[], None]
+        self, server: "Server", cache: ResourceCache, config: Config, on_answer: Callable[[], None]
     ) -> None:
         self._server = server
-        self._mirror = mirror
+        self._cache = cache
         self._on_answer = on_answer
         self._big = asyncio.Semaphore(_BIG_AT_ONCE)
+        # A resync makes one big call at a time, so that many hosts leave the server usable.
+        self._background = asyncio.Lock()
         # A range that covers a service's port without starting there comes with the other rules.
         self._early_ports = [None, 1, *{s.port for s in config.provider.infrastructure()}]
 
     def start_due(self, tasks: asyncio.TaskGroup) -> None:
-        mirror = self._mirror
-        batches: dict[str, list[Query]] = {}
-        for query in sorted(mirror.due()):
-            early = Query(EARLY_RULES, query.id)
-            if query.subject in (*TYPES, EARLY_RULES):
-                batches.setdefault(query.subject, []).append(query)
-            # The big reply would otherwise slow the small one down, at the server.
-            elif query.subject != RULES or early in mirror.answered or early not in mirror.wanted:
-                tasks.create_task(self._fetch([query], mirror.ask([query])))
-        for queries in batches.values():
-            for start in range(0, len(queries), _BATCH):
-                batch = queries[start : start + _BATCH]
-                tasks.create_task(self._fetch(batch, mirror.ask(batch)))
+        cache = self._cache
+        batches: dict[tuple[str, str, bool], list[Query]] = {}
+        for query in sorted(cache.due()):
+            if not self._must_wait(query):
+                again = cache.is_answered(query)
+                batches.setdefault((query.type, query.column, again), []).append(query)
+        for (_, column, again), queries in batches.items():
+            size = _BATCHES.get(column, _BATCH)
+            for start in range(0, len(queries), size):
+                batch = queries[start : start + size]
+                tasks.create_task(self._fetch(batch, cache.ask(batch), self._lane(batch[0], again)))
 
-    async def _fetch(self, queries: Sequence[Query], ticket: int) -> None:
-        mirror, first = self._mirror, queries[0]
+    def _lane(self, query: Query, again: bool) -> _Lane:
+        """Calls whose cost grows with a group take turns. The others wait for nothing."""
+        if query.column in (OF_GROUP, IN_GROUP):
+            return self._background if again else self._big
+        is_group = query.type == GROUP and query.column != STATELESS
+        return self._background if is_group else nullcontext()
+
+    async def _fetch(self, queries: Sequence[Query], ticket: int, lane: _Lane) -> None:
+        async def attempt() -> None:
+            async with lane:
+                if first.column == HOSTED:
+                    cache.answer_hosted(first, ticket, await self._server.hosted_ports(first.value))
+                else:
+                    cache.answer(queries, ticket, await self._pull(queries))
+
+        def overdue() -> None:
+            cache.mark_overdue(queries)
+            self._on_answer()
+
+        cache, first = self._cache, queries[0]
+        timer = asyncio.get_running_loop().call_later(_NEW_PORT_WAITS, overdue)
         try:
-            if first.subject == HOSTED:
-                ids = await persist(lambda: self._server.hosted_ports(first.id), (Unreachable,))
-                mirror.answer_hosted(first, ticket, ids)
-            else:
-                mirror.answer(
-                    queries, ticket, await persist(lambda: self._pull(queries), (Unreachable,))
-                )
+            await retry(attempt, (Unreachable,))
         except Refused as error:
             if len(queries) == 1:
                 log.error("Neutron cannot send the %s: %s", first, error)
-                mirror.refuse(first, ticket, str(error))
+                cache.refuse(first, ticket, str(error))
             else:
                 # One object that the server cannot read fails its whole batch.
                 half = len(queries) // 2
-                await self._fetch(queries[:half], ticket)
-                await self._fetch(queries[half:], ticket)
+                await self._fetch(queries[:half], ticket, lane)
+                await self._fetch(queries[half:], ticket, lane)
+        finally:
+            timer.cancel()
         self._on_answer()
 
     async def _pull(self, queries: Sequence[Query]) -> list[Resource]:
-        subject, ids, pull = queries[0].subject, [query.id for query in queries], self._server.pull
-        log.debug("fetching %s: %s", subject, " ".join(ids))
-        if subject == EARLY_RULES:
-            ports = self._early_ports
-            return await pull(
-                RULE, security_group_id=ids, direction=["egress"], port_range_min=ports
-            )
-        if subject == PROJECT_GROUPS:
-            return await pull(GROUP, project_id=ids)
-        if subject in TYPES:
-            return await pull(subject, id=ids)
-        async with self._big:
-            if subject == MEMBERS:
-                return await pull(PORT, security_group_ids=ids)
-            return await pull(RULE, security_group_id=ids)
+        type_, _, column = queries[0]
+        values = [query.value for query in queries]
+        log.debug("fetching %s by %s: %s", type_, column, " ".join(values))
+        filters: dict[str, Sequence[object]] = {column: values}
+        if column == EARLY:
+            filters = {OF_GROUP: values, "direction": ["egress"]}
+            filters["port_range_min"] = self._early_ports
+        elif column == STATELESS:
+            filters = {ID: values, "stateful": [False]}
+        if type_ in (GROUP, RULE):
+            filters |= _COLUMNS_ONLY
+        try:
+            return await self._server.pull(type_, **filters)
+        except NoReply as error:
+            # The agent's start must not wait for ever for one feature's objects.
+            if type_ not in OLDEST_VERSIONS and await self._server.is_well():
+                raise Refused(str(error)) from None
+            raise
+
+    def _must_wait(self, query: Query) -> bool:
+        """At the server a big call slows a small one down, so the small one goes first."""
+        cache, rules = self._cache, rules_of(query.value)
+        if query == rules:
+            early = Query(RULE, query.value, EARLY), Query(GROUP, query.value, STATELESS)
+            return any(map(cache.is_awaited, early))
+        is_header = (query.type, query.column) == (GROUP, ID)
+        return is_header and cache.is_wanted(rules) and not cache.is_answered(rules)

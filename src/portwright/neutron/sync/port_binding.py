@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from portwright.model import Port
 from portwright.neutron.rpc.objects import Fields, Resource
 
 DRIVER = "portwright"
@@ -9,16 +10,31 @@ _OVS_VIF_TYPES = ("ovs", "vhostuser")
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
-    """`active_host` has the active binding. A port that is `arriving` is migrating to this host.
+class HostBinding:
+    """How a port is bound on this host.
 
-    Without a `segment`, the binding has failed.
+    `fields` are those of a PortBinding: vnic_type, vif_type, vif_details and profile. Without a
+    `segment`, the binding has failed. `active_host` has the port's active binding. A port that is
+    `arriving` is migrating to this host.
     """
 
-    binding: Fields
+    fields: Fields
     segment: Fields | None
     active_host: str
     arriving: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LocalPort:
+    """A port that this host wires: as Neutron sent it, and as the model has it."""
+
+    resource: Resource
+    binding: HostBinding
+    port: Port
+
+    @property
+    def is_active(self) -> bool:
+        return self.resource.fields.get("status") == "ACTIVE"
 
 
 def active_binding(port: Resource) -> Fields:
@@ -44,23 +60,29 @@ def is_leaving(port: Resource, host: str) -> bool:
     return _migrating_to(port) not in (None, "", host)
 
 
-def place(port: Resource, host: str, *, plugged: bool) -> Placement | None:
+def binding_on(port: Resource, host: str, *, plugged: bool) -> HostBinding | None:
     """`plugged` says that the integration bridge has a device for the port."""
     active = active_binding(port)
     active_host = active.get("host") or ""
     for binding in port.fields.get("bindings") or ():
         if binding.get("host") == host and (level := _level(port, host)):
             if binding.get("vif_type") in _OVS_VIF_TYPES or level.get("driver") == DRIVER:
-                return Placement(binding, level["segment"], active_host, active_host != host)
+                return HostBinding(binding, level["segment"], active_host, active_host != host)
             return None
     arriving = _migrating_to(port) == host and active_host != host
     # A highly available router has each port on several hosts, and Neutron names one of them.
     replica = plugged and str(port.fields.get("device_owner")).startswith("network:")
     if (arriving or replica) and (level := _level(port, active_host) or _level(port, host)):
-        return Placement(active, level["segment"], active_host, arriving)
+        return HostBinding(active, level["segment"], active_host, arriving)
     if plugged and active_host == host and active.get("vif_type") == "binding_failed":
-        return Placement(active, None, active_host)
+        return HostBinding(active, None, active_host)
     return None
+
+
+def segment_on(port: Resource, host: str) -> Fields | None:
+    """The segment by which Neutron has bound the port on this host, if it has."""
+    level = _level(port, host)
+    return level and level["segment"]
 
 
 def _migrating_to(port: Resource) -> object:

@@ -1,125 +1,117 @@
 """From Neutron's objects to the model's. What we do not implement becomes a fault that names it."""
 
-import re
 from collections.abc import Iterable
 from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
 from portwright.agent.config import Config
-from portwright.model import (
-    AddressGroup,
-    Kind,
-    Network,
-    Port,
-    QosPolicy,
-    Rule,
-    SecurityGroup,
-    salvage,
-)
-from portwright.neutron.rpc.objects import Fields, Resource
+from portwright.model import AddressGroup, DhcpOption, Network, Port, Rule, SecurityGroup, salvage
+from portwright.neutron.rpc.objects import Fields, Resource, pick
 
-from .port_binding import Placement, active_binding
+from .port_binding import HostBinding, active_binding
 
-_T = TypeVar("_T", AddressGroup, Network, Port, QosPolicy, SecurityGroup)
+_T = TypeVar("_T", AddressGroup, Network, Port, SecurityGroup)
+
+# What reading a malformed object can raise.
+MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 
 # Stands for the host of a port that is only a group member here, if Neutron names no other.
 _ELSEWHERE = "(elsewhere)"
-_DVR_OWNERS = (
-    "network:router_interface_distributed",
-    "network:router_centralized_snat",
-    "network:floatingip_agent_gateway",
-)
+# Wiring these as ordinary ports would break traffic on other hosts, so a feature must claim them.
+_SPECIAL_OWNERS = {
+    "network:router_interface_distributed": "a distributed router (DVR)",
+    "network:router_centralized_snat": "a distributed router (DVR)",
+    "network:floatingip_agent_gateway": "a distributed router (DVR)",
+    "trunk:subport": "a trunk",
+}
 _NETWORK_FEATURES = {
     "vlan_transparent": "VLAN transparency",
     "qinq": "QinQ",
     "pvlan": "private VLANs",
 }
-_QOS_FIELDS = ("dscp_mark", "max_kbps", "max_burst_kbps", "max_kpps", "max_burst_kpps", "direction")
 
 
 def member(port: Resource, host: str) -> Port:
     """A port that counts here only for its addresses."""
     other = active_binding(port).get("host")
     where = {"binding:host_id": other if other and other != host else _ELSEWHERE}
-    return _read("ports", Port, _addresses(port) | where)
+    return _read(Port, _addresses(port, "ip_address") | where)
 
 
-def local_port(port: Resource, placement: Placement, config: Config, *, qos: bool) -> Port:
-    fields, binding = port.fields, placement.binding
-    raw = _addresses(port) | _pick(fields, "name", "project_id", "admin_state_up", "device_owner")
-    raw |= _pick(fields.get("security") or {}, "port_security_enabled")
-    raw |= _pick(fields, "qos_policy_id") if qos else {}
+def local_port(port: Resource, binding: HostBinding, config: Config, *, claimed: bool) -> Port:
+    """`claimed` says that the binding is a feature's."""
+    raw = _addresses(port, "ip_address", "subnet_id")
+    raw |= port.pick("name", "project_id", "admin_state_up", "device_owner")
+    raw |= pick(port.fields.get("security") or {}, "port_security_enabled")
     raw["binding:host_id"] = config.host
-    if placement.segment is not None:
-        given = _pick(binding, "vnic_type", "vif_type", "vif_details", "profile")
+    if binding.segment is not None:
+        given = pick(binding.fields, "vnic_type", "vif_type", "vif_details", "profile")
         raw |= {f"binding:{key}": value for key, value in given.items()}
-    return with_fault(_read("ports", Port, raw), _port_fault(port, placement, config))
+    fault = None if claimed else _unclaimed(port, binding, config)
+    # These are taken as they are: a tenant's odd DHCP option must not close the port.
+    options = (
+        DhcpOption(str(each["opt_name"]), str(each["opt_value"]), int(each.get("ip_version") or 4))
+        for each in port.fields.get("dhcp_options") or ()
+    )
+    made = replace(
+        _read(Port, raw),
+        device_id=str(port.fields.get("device_id") or ""),
+        dns_name=str((port.fields.get("dns") or {}).get("dns_name") or ""),
+        extra_dhcp_opts=tuple(sorted(options, key=str)),
+    )
+    return with_fault(made, fault or _binding_fault(binding))
 
 
-def network(resource: Resource, segment: Fields, config: Config, *, qos: bool) -> Network:
+def network(resource: Resource, segment: Fields, config: Config) -> Network:
     """`segment` is a port's. The network's own copy of it is the one that is kept up to date."""
     fields = resource.fields
     own = (other for other in fields.get("segments") or () if other.get("id") == segment.get("id"))
     segment = next(own, segment)
-    raw = _pick(fields, "id", "name", "project_id", "mtu", "admin_state_up")
-    raw |= _pick(fields, "qos_policy_id") if qos else {}
-    given = _pick(segment, "network_type", "physical_network", "segmentation_id")
+    raw = resource.pick("id", "name", "project_id", "mtu", "admin_state_up")
+    given = pick(segment, "network_type", "physical_network", "segmentation_id")
     raw |= {f"provider:{key}": value for key, value in given.items()}
-    return with_fault(_read("networks", Network, raw), _network_fault(fields, segment, config))
+    made = replace(_read(Network, raw), dns_domain=str(fields.get("dns_domain") or ""))
+    return with_fault(made, _network_fault(fields, segment, config))
 
 
 def security_group(
-    resource: Resource, rules: Iterable[Rule], *, provider: bool, partial: bool
+    header: Fields, rules: Iterable[Rule], *, provider: bool, partial: bool
 ) -> SecurityGroup:
-    raw = _pick(resource.fields, "id", "name", "project_id", "stateful")
     ordered = tuple(sorted(rules, key=lambda rule: rule.id or ""))
-    group = _read("security_groups", SecurityGroup, raw)
+    group = _read(SecurityGroup, pick(header, "id", "name", "project_id", "stateful"))
     return replace(group, rules=ordered, provider=provider, partial=partial)
 
 
 def address_group(resource: Resource) -> AddressGroup:
-    raw = _pick(resource.fields, "id", "name", "project_id")
+    raw = resource.pick("id", "name", "project_id")
     entries = resource.fields.get("addresses") or ()
     addresses = sorted(str(entry.get("address")) for entry in entries)
-    return _read("address_groups", AddressGroup, raw | {"addresses": addresses})
-
-
-def qos_policy(resource: Resource) -> QosPolicy:
-    rules = [
-        {"type": _qos_type(rule), **_pick(rule, *_QOS_FIELDS)}
-        for rule in resource.fields.get("rules") or ()
-    ]
-    raw = _pick(resource.fields, "id", "name", "project_id")
-    return _read("qos_policies", QosPolicy, raw | {"rules": rules})
+    return _read(AddressGroup, raw | {"addresses": addresses})
 
 
 def with_fault(value: _T, fault: str | None) -> _T:
     return replace(value, fault=fault) if fault else value
 
 
-def _qos_type(rule: Fields) -> str:
-    """QosBandwidthLimitRule is bandwidth_limit."""
-    words = re.findall(r"[A-Z][a-z]*", str(rule.get("object")))
-    return "_".join(words[1:-1]).lower()
-
-
-def _port_fault(port: Resource, placement: Placement, config: Config) -> str | None:
-    bridge = (placement.binding.get("vif_details") or {}).get("bridge_name")
-    owner = port.fields.get("device_owner")
-    if owner in _DVR_OWNERS:
-        return "Portwright does not implement distributed routers (DVR)"
-    if owner == "trunk:subport" or str(bridge).startswith("tbr-"):
-        return "Portwright does not implement trunks"
-    if placement.binding.get("vnic_type") == "smart-nic":
-        return "Portwright does not implement smart-nic ports"
-    if placement.segment is None:
-        return "Neutron could not bind it to this host"
-    edge = (placement.binding.get("profile") or {}).get("vif_edge")
-    if edge is not None and placement.binding.get("vif_type") != "tap":
-        return f"it asks for the VIF edge {edge}, which its host or the server does not have"
-    if bridge not in (None, config.bridge) and placement.binding.get("host") == config.host:
+def _unclaimed(port: Resource, binding: HostBinding, config: Config) -> str | None:
+    bridge = (binding.fields.get("vif_details") or {}).get("bridge_name")
+    part_of = _SPECIAL_OWNERS.get(port.fields.get("device_owner") or "")
+    if part_of or str(bridge).startswith("tbr-"):
+        return f"it is a port of {part_of or 'a trunk'}, and no loaded feature claims it"
+    if bridge not in (None, config.bridge) and binding.fields.get("host") == config.host:
         return f"it is bound to bridge {bridge}, and this agent runs {config.bridge}"
+    return None
+
+
+def _binding_fault(binding: HostBinding) -> str | None:
+    if binding.fields.get("vnic_type") == "smart-nic":
+        return "Portwright does not implement smart-nic ports"
+    if binding.segment is None:
+        return "Neutron could not bind it to this host"
+    edge = (binding.fields.get("profile") or {}).get("vif_edge")
+    if edge is not None and binding.fields.get("vif_type") != "tap":
+        return f"it asks for the VIF edge {edge}, which its host or the server does not have"
     return None
 
 
@@ -137,20 +129,16 @@ def _network_fault(fields: Fields, segment: Fields, config: Config) -> str | Non
     return None
 
 
-def _addresses(port: Resource) -> Fields:
+def _addresses(port: Resource, *of_fixed_ips: str) -> Fields:
     def entries(key: str, *names: str) -> list[Fields]:
-        return sorted((_pick(entry, *names) for entry in port.fields.get(key) or ()), key=str)
+        return sorted((pick(entry, *names) for entry in port.fields.get(key) or ()), key=str)
 
-    return _pick(port.fields, "id", "network_id", "mac_address") | {
-        "fixed_ips": entries("fixed_ips", "ip_address"),
+    return port.pick("id", "network_id", "mac_address") | {
+        "fixed_ips": entries("fixed_ips", *of_fixed_ips),
         "allowed_address_pairs": entries("allowed_address_pairs", "ip_address", "mac_address"),
         "security_groups": port.groups,
     }
 
 
-def _pick(fields: Fields, *keys: str) -> Fields:
-    return {key: fields[key] for key in keys if fields.get(key) not in (None, "")}
-
-
-def _read(kind: Kind, type_: type[_T], raw: Fields) -> _T:
-    return cast(_T, salvage(kind, raw))
+def _read(type_: type[_T], raw: Fields) -> _T:
+    return cast(_T, salvage(type_.section, raw))

@@ -1,0 +1,111 @@
+"""A stand-in for the Neutron server, and a real source and engine without a switch under it."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from msgspec.structs import replace
+
+from portwright.agent import main as process
+from portwright.neutron.config.stock import Settings
+from portwright.neutron.errors import Refused, Unreachable
+from portwright.neutron.rpc.objects import OLDEST_VERSIONS
+from portwright.neutron.rpc.versions import ObjectVersions
+from portwright.neutron.source import Source
+
+from .objects import CONFIG, adapters, hosted
+
+
+class Server:
+    """It refuses the object types and the calls in `refusing`, and fails on the ports there."""
+
+    def __init__(self, *database, refusing=()):
+        self.database = list(database)
+        self.refusing = set(refusing)
+        self.refusals = 0
+        self.away = False
+        self.up = set()
+        self.reports = []
+        self.topics = {}
+        self.versions = ObjectVersions(OLDEST_VERSIONS)
+
+    def push(self, resource, *, deleted=False):
+        self.database = [old for old in self.database if old.id != resource.id]
+        self.database += [] if deleted else [resource]
+        for topic, on_push in self.topics.items():
+            if topic.startswith(f"neutron-vo-{resource.type}-"):
+                on_push([resource], deleted)
+
+    async def listen(self, topic, receiver):
+        self.topics[topic] = receiver
+
+    listen_for_pushes = listen
+
+    async def stop_listening(self, topic):
+        del self.topics[topic]
+
+    def on_reconnection(self, callback):
+        self.reconnect = callback
+
+    async def report_state(self, state):
+        self._answer("report_state")
+        self.reports.append(state)
+        return "alive"
+
+    async def is_well(self):
+        return not self.away
+
+    async def hosted_ports(self, vnic_type):
+        return hosted(self.database)
+
+    async def pull(self, type_, fields=(), **filters):
+        self._answer(type_)
+        found = [r for r in self.database if r.type == type_ and _matches(r, filters)]
+        self.versions.saw(found)
+        return found
+
+    async def tunnel_peers(self, local_ip, tunnel_type="vxlan"):
+        self._answer("tunnel_sync")
+        return ["192.0.2.2"]
+
+    async def report_ports(self, ids, *, up, refresh):
+        self._answer("update_device_list")
+        self.up.update(set(ids) - self.refusing if up else ())
+        return [id_ for id_ in ids if id_ in self.refusing]
+
+    def _answer(self, subject):
+        if self.away:
+            raise Unreachable("the broker is away")
+        if subject in self.refusing:
+            self.refusals += 1
+            raise Refused("ValueError")
+
+
+def _matches(found, filters):
+    def values(column):
+        value = found.id if column == "id" else found.fields.get(column)
+        value = getattr(found.rule, column, value)
+        return value if isinstance(value, list) else [value]
+
+    return all(set(values(column)) & set(wanted) for column, wanted in filters.items())
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+@asynccontextmanager
+async def running(folder, server, *features, l2_population=True):
+    """The engine and the source, once they have the server's state."""
+    uplinks = replace(CONFIG.uplinks, l2_population=l2_population)
+    paths = {"state_dir": folder, "socket": folder / "s", "ovs_rundir": folder}
+    config = replace(CONFIG, uplinks=uplinks, datapath="dummy", **paths)
+    loaded, settings = adapters(*features), Settings(report_interval=0.02)
+    server.versions = ObjectVersions(loaded.object_types)
+    async with process.opened(config) as engine, asyncio.TaskGroup() as tasks:
+        source = Source(engine, server, settings, loaded, {"configurations": {}})
+        task = tasks.create_task(source.run())
+        await until(source.known.is_set)
+        yield engine, source
+        task.cancel()
