@@ -117,7 +117,6 @@ _ROWS = (
     ),
     *_refused("agent", "checksums on tunnel headers", _off("tunnel_csum")),
     *_refused("agent", "fragmenting tunnel packets", _on("dont_fragment")),
-    *_refused("ovs", "IGMP snooping", _off("igmp_snooping_enable")),
     *_refused("ovs", "guaranteed bandwidth", _list("resource_provider_bandwidths")),
     *_refused(
         "ovs",
@@ -188,7 +187,7 @@ _ROWS = (
     *_no_effect(
         "ovs",
         "multicast goes to every port of its network",
-        "igmp_flood igmp_flood_reports igmp_flood_unregistered",
+        "igmp_snooping_enable igmp_flood igmp_flood_reports igmp_flood_unregistered",
     ),
     *_no_effect(
         "agent",
