@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -21,8 +22,9 @@ _GRACE = 15.0
 
 
 def program(name: str) -> Path:
-    """A program of the OpenStack environment."""
-    if not (path := VENV / "bin" / name).exists():
+    """A program of the OpenStack environment. Portwright's come from ours, which has no Neutron."""
+    folder = Path(sys.executable).parent if name.startswith("portwright") else VENV / "bin"
+    if not (path := folder / name).exists():
         raise SandboxError(f"{path} is missing; `make openstack` installs it")
     return path
 

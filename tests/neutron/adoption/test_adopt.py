@@ -11,6 +11,8 @@ from portwright.agent.config import Config
 from portwright.neutron.adoption.adopt import check_host, mark_adoption, retire_stock
 from portwright.neutron.adoption.host import survey
 from portwright.neutron.config.stock import Settings
+from portwright.testing import frames, wait_until
+from tests.support.states import A, B
 
 AGENT = Path(sys.executable).with_name("portwright-neutron-agent")
 NO_CAPABILITIES = ("setpriv", "--bounding-set=-all", "--inh-caps=-all")
@@ -30,6 +32,25 @@ def patch(box, *ends):
     for (bridge, name), (_, peer) in (ends, ends[::-1]):
         settings = ("set", "Interface", name, "type=patch", f"options:peer={peer}")
         box.vsctl("add-port", bridge, name, "--", *settings)
+
+
+def test_a_mapped_bridge_carries_the_hosts_traffic_before_any_call_to_neutron(sandbox):
+    for bridge in ("br-int", "br-ex"):
+        sandbox.add_bridge(bridge)
+    patch(sandbox, ("br-int", "int-br-ex"), ("br-ex", "phy-br-ex"))
+    sandbox.ofctl("add-flow", "br-int", "actions=normal")
+    own, nic = sandbox.add_wires([None, None], bridge="br-ex")
+    guest, frame = sandbox.add_wire("guest"), frames.udp(A, B, 53)
+    assert sandbox.delivered(own, frame, [nic]) == set()
+
+    sandbox.spawn(AGENT, *files(sandbox, bridge_mappings="wire:br-ex"))
+    for _ in range(2):
+        wait_until(lambda: sandbox.flows("br-ex"), "the mapped bridge's flows")
+        sandbox.settle()
+        assert sandbox.delivered(own, frame, [nic]) == {nic}
+        assert sandbox.delivered(guest, frame, [nic]) == set()
+        sandbox.ofctl("del-flows", "br-ex")
+    assert sandbox.flows() == ["actions=NORMAL"]
 
 
 @pytest.mark.parametrize("socket", ["db.sock", "br-int.mgmt"])

@@ -77,12 +77,12 @@ def test_preflight_lists_what_would_change_and_release_refuses_to_unfilter(cloud
     vm = cloud.boot(host, cloud.port(network, host, [group]))
     cloud.api.wait_for_status([vm.id])
 
-    host.settings["agent"]["extensions"] = "qos,fdb"
+    host.settings["agent"]["extensions"] = "qos,local_ip"
     result = host.portwright("preflight", "--json")
     findings = json.loads(result.stdout)
     assert (result.returncode, findings["ports"]) == (1, 1)
     assert findings["unsupported"] == [
-        "[agent] extensions: Portwright does not implement the extension fdb"
+        "[agent] extensions: Portwright does not implement the extension local_ip"
     ]
     for word in (everything, portless, "stateless"):
         assert any(word in line for line in findings["changes"]), findings
