@@ -120,7 +120,7 @@ def test_a_network_names_its_segment():
 @pytest.mark.parametrize(
     ("segment", "cause"),
     [
-        (("geneve", None, 5), "not one of"),
+        (("stt", None, 5), "not one of"),
         (("vlan", "phys", 4095), "between 1 and 4094"),
         (("vlan", "phys"), "required for a vlan"),
         (("flat",), "required for a flat"),

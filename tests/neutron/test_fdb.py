@@ -1,50 +1,51 @@
 """l2population's entries."""
 
-from portwright.agent.dataplane.uplinks import Overlay
+from portwright.agent.dataplane.tunnels import FdbEntry
 from portwright.neutron.l2pop.fdb import Fdb
-from portwright.pipeline import RemotePort
 
-HERE, THERE, MAC = "192.0.2.1", "192.0.2.2", "fa:16:3e:00:00:01"
+HERE, THERE, YONDER, MAC = "192.0.2.1", "192.0.2.2", "192.0.2.3", "fa:16:3e:00:00:01"
 FLOOD, ENTRY = ["00:00:00:00:00:00", "0.0.0.0"], [MAC, "10.0.0.1"]
-KNOWN = Overlay((THERE,), (RemotePort("net", MAC, ("10.0.0.1",), THERE),))
+FLOODED, PORT = FdbEntry("net", THERE), FdbEntry("net", THERE, *ENTRY)
 
 
 def table(vtep, *entries, network="net"):
     return {network: {"ports": {vtep: list(entries)}}}
 
 
-def following(**stored):
+def following(*stored):
     fdb = Fdb(HERE, stored)
     fdb.follow(["net"])
     return fdb
 
 
 def test_entries_come_change_and_go_for_our_networks_only():
-    fdb = following()
+    fdb, readdressed = following(), FdbEntry("net", THERE, MAC, "10.0.0.2")
     fdb.add(table(THERE, FLOOD, ENTRY) | table(THERE, FLOOD, network="other"))
-    assert fdb.take_changes() == {"net": KNOWN}
+    assert fdb.take_changes() == {FLOODED: True, PORT: True}
     fdb.update({"chg_ip": {"net": {THERE: {"before": [ENTRY], "after": [[MAC, "10.0.0.2"]]}}}})
-    assert fdb.take_changes()["net"].ports[0].ips == ("10.0.0.2",)
-    fdb.remove(table(THERE, FLOOD, [MAC, "10.0.0.2"]))
-    assert fdb.take_changes() == {"net": None}
+    assert fdb.take_changes() == {PORT: False, readdressed: True}
+    fdb.remove(table(THERE, FLOOD))
+    assert fdb.take_changes() == {FLOODED: False}
+    fdb.follow([])
+    assert fdb.take_changes() == {readdressed: False}
 
 
 def test_a_port_that_moves_is_at_its_new_host_whenever_the_old_one_lets_go():
-    fdb = following(net=KNOWN)
-    fdb.add(table("192.0.2.3", ENTRY))
+    fdb, moved = following(FLOODED, PORT), FdbEntry("net", YONDER, *ENTRY)
+    fdb.add(table(YONDER, ENTRY))
     fdb.remove(table(THERE, ENTRY))
-    assert [port.vtep for port in fdb.take_changes()["net"].ports] == ["192.0.2.3"]
+    assert fdb.take_changes() == {PORT: False, moved: True}
     fdb.add(table(HERE, ENTRY))
-    assert fdb.take_changes()["net"].ports == ()
+    assert fdb.take_changes() == {moved: False}
 
 
 def test_stored_entries_go_only_once_a_table_without_them_has_come():
-    fdb = following(net=KNOWN)
-    fdb.doubt("net")
+    fdb = following(FLOODED, PORT)
+    fdb.mark_stale("net")
     fdb.sweep("net")
     assert fdb.take_changes() == {}
-    fdb.doubt("net")
+    fdb.mark_stale("net")
     fdb.add(table(THERE, FLOOD))
     fdb.add(table(HERE, FLOOD))
     fdb.sweep("net")
-    assert fdb.take_changes() == {"net": Overlay((THERE,))}
+    assert fdb.take_changes() == {PORT: False}

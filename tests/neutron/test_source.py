@@ -29,9 +29,9 @@ def test_ports_do_not_wait_for_a_server_that_refuses_our_tunnel_address(running)
     async def scenario():
         server = Server(network(), group(), port("a"), refusing=["tunnel_sync"])
         async with running(server) as (engine, _):
-            assert ("a" in engine.state.ports, engine.fabric.peers) == (True, ())
+            assert ("a" in engine.state.ports, engine.tunnel_entries) == (True, set())
             server.refusing.clear()
-            await until(lambda: engine.fabric.peers)
+            await until(lambda: engine.tunnel_entries)
 
     asyncio.run(scenario())
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from portwright.agent import main as process
 from portwright.agent.config import load_config
-from portwright.agent.dataplane.uplinks import Overlay
+from portwright.agent.dataplane.tunnels import Peer
 from portwright.agent.errors import AgentError
 from portwright.agent.logs import log_to_stderr
 
@@ -27,7 +27,7 @@ async def main(path, datapath, mode, *peers):
         else:
             print("waiting for the source", flush=True)
             await asyncio.to_thread(sys.stdin.readline)
-            await engine.set_overlay(peers, {"net": Overlay(flood=peers)})
+            await engine.change_tunnels({Peer("vxlan", vtep): True for vtep in peers})
         await process.serve(engine)
 
 

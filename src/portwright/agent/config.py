@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, field
 from portwright.binding import BindingSettings
 from portwright.functions import FilterSettings
 from portwright.model import Port, parse_protocol
+from portwright.network_types import UplinkSettings
 from portwright.policy import DEFAULT_SERVICES, PORTED, ProviderChooser, Service, parse_prefix
 
 from . import paths
@@ -63,31 +64,6 @@ class PipelineSettings(_Section, frozen=True):
     """Each list in `order` names functions that must run in that order."""
 
     order: tuple[tuple[str, ...], ...] = ()
-
-
-class UplinkSettings(_Section, frozen=True):
-    bridge_mappings: dict[str, str] = field(default_factory=dict)
-    local_ip: str | None = None
-    vxlan_port: Annotated[int, Meta(ge=1, le=65535)] = 4789
-    l2_population: bool = False
-    arp_responder: bool = False
-    peers: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if len(set(self.bridge_mappings.values())) < len(self.bridge_mappings):
-            raise ValueError("bridge_mappings gives one bridge to two physical networks")
-        if self.peers and self.local_ip is None:
-            raise ValueError("peers need a local_ip")
-        for address in (self.local_ip, *self.peers.values()):
-            if address is not None and tunnel_address(address) is None:
-                raise ValueError(f"a tunnel's end is an IPv4 address, not {address!r}")
-
-
-def tunnel_address(text: str) -> int | None:
-    try:
-        return int(IPv4Address(text)) or None
-    except ValueError:
-        return None
 
 
 def listen_address(text: str) -> tuple[str, int]:

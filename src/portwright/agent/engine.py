@@ -6,8 +6,9 @@ the switch gets has always been stored, and what was refused has changed nothing
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
+from itertools import islice
 
 from msgspec import DecodeError
 from msgspec.structs import replace
@@ -28,8 +29,9 @@ from portwright.policy import Directory
 
 from .config import Config
 from .dataplane.dataplane import Dataplane
+from .dataplane.deferred_queue import CHUNK
 from .dataplane.planner import Planner
-from .dataplane.uplinks import ALL_PEERS, Overlay
+from .dataplane.tunnels import TunnelEntry
 from .errors import AgentError
 from .features.loading import LoadedFeatures
 from .features.tasks import RunningFeature
@@ -59,9 +61,8 @@ class Engine:
         self.state = self.directory.state
         with WATCHDOG.watching():
             self.dataplane = Dataplane(
-                config, loaded, self.directory, contents.overlays, self.keeper.allotments, live=True
+                config, loaded, self.directory, contents.tunnels, self.keeper.allotments, live=True
             )
-        self.fabric = self.dataplane.fabric
         # Why the control API must not change the state, if another source owns it.
         self.read_only: str | None = None
         self.reconciler = Reconciler(config, self.dataplane, self.keeper)
@@ -138,16 +139,14 @@ class Engine:
         finally:
             done.cancel()
 
-    async def set_overlay(
-        self,
-        peers: Iterable[str] | None = None,
-        networks: Mapping[str, Overlay | None] | None = None,
-    ) -> None:
-        """Replaces the list of all tunnel peers, and what is known of these networks elsewhere."""
-        overlays = dict(networks or {})
-        if peers is not None:
-            overlays[ALL_PEERS] = Overlay(tuple(sorted(set(peers))))
-        await asyncio.shield(self._set_overlays(overlays))
+    @property
+    def tunnel_entries(self) -> Set[TunnelEntry]:
+        """What the source has said of other hosts."""
+        return self.dataplane.uplinks.entries
+
+    async def change_tunnels(self, changes: Mapping[TunnelEntry, bool]) -> None:
+        """Stores and adds the entries that are true, and removes the others."""
+        await asyncio.shield(self._change_tunnels(changes))
 
     async def run(self) -> None:
         """Runs until it is cancelled, which leaves the switch as it is."""
@@ -180,12 +179,16 @@ class Engine:
         except (AgentError, InvalidState) as error:
             log.error("ports without a binding stay so: %s", error)
 
-    async def _set_overlays(self, overlays: Mapping[str, Overlay | None]) -> None:
-        async with self._submitting:
-            if overlays := self.fabric.differing(overlays):
-                await self.keeper.save_overlays(overlays)
-                self.fabric.set_overlays(overlays)
-                self.reconciler.wake()
+    async def _change_tunnels(self, changes: Mapping[TunnelEntry, bool]) -> None:
+        remaining = iter(changes.items())
+        # A large table goes in parts, so that a new port's change can come between them.
+        while part := list(islice(remaining, CHUNK)):
+            async with self._submitting:
+                known = self.tunnel_entries
+                if news := {entry: now for entry, now in part if now != (entry in known)}:
+                    await self.keeper.save_tunnels(news)
+                    self.dataplane.uplinks.change_entries(news)
+                    self.reconciler.wake()
 
     async def _submit(self, make: Callable[[State], Change], check: bool) -> Change:
         async with self._submitting:

@@ -22,6 +22,7 @@ from portwright.pipeline import (
     Set,
     Slot,
     Table,
+    Term,
     fields,
     on_port,
     parse_mac,
@@ -30,9 +31,9 @@ from portwright.pipeline import (
 # Past these, frames to a further MAC are flooded.
 _MACS_PER_PORT = 1024
 _MACS_PER_NETWORK = 16_384
-# A highly available router has these ports on several hosts, and only its traffic tells which one
-# is active. Nothing tells its gateway port from a plain router's.
-_REPLICATED_OWNERS = ("network:ha_router_replicated_interface", "network:router_gateway")
+# A learned flow matches frames to this frame's source MAC, and addresses them to its sender.
+_BY_SOURCE = ((NETWORK, NETWORK), (fields.ETH_DST, fields.ETH_SRC))
+_TO_SENDER = ((DESTINATION, SOURCE),)
 
 
 class Forwarding(Function):
@@ -45,6 +46,7 @@ class Forwarding(Function):
     learning = Table(miss=NEXT)
     known = Table(miss=DONE)
     learned = Learned()
+    spoken_here = Learned()
 
     def flows(self) -> Iterator[Flow]:
         yield self.known.flow([MULTICAST], DONE, priority=200)
@@ -62,12 +64,17 @@ class Forwarding(Function):
 
     def port_flows(self, port: BoundPort) -> Iterator[Flow]:
         learn = self._learn(_MACS_PER_PORT)
-        if port.port.device_owner in _REPLICATED_OWNERS:
-            yield self.learning.flow([on_port(port)], learn, NEXT)
-            return
         own, *paired = port.policy.macs
         addressed = [NETWORK.eq(port.network.id), fields.ETH_DST.eq(own)]
-        yield self.known.flow(addressed, Set(DESTINATION, port.id), DONE)
+        if port.port.replicated:
+            # Only its traffic tells which host's copy is active, wherever the port is bound.
+            yield self.learning.flow([on_port(port)], learn, NEXT)
+            yield self.known.flow(addressed, Call(self.learned), DONE)
+            return
+        if port.port.host_id is None and port.network.network_type != "local":
+            yield from self._roaming_flows(port, addressed)
+        else:
+            yield self.known.flow(addressed, Set(DESTINATION, port.id), DONE)
 
         if port.policy.secured:
             # Several ports may list one pair's MAC, as in VRRP; it is where it last spoke.
@@ -77,10 +84,19 @@ class Forwarding(Function):
             yield self.learning.flow([on_port(port), fields.ETH_SRC.eq(own)], NEXT, priority=200)
             yield self.learning.flow([on_port(port)], learn, NEXT)
 
-    def _learn(self, limit: int) -> Learn:
-        return Learn(
-            self.learned,
-            match=((NETWORK, NETWORK), (fields.ETH_DST, fields.ETH_SRC)),
-            load=((DESTINATION, SOURCE),),
-            limit=limit,
+    def _roaming_flows(self, port: BoundPort, addressed: list[Term]) -> Iterator[Flow]:
+        """A port with no host may be migrating here: it has a device, but its guest still runs
+        elsewhere. Until it has sent a frame here, local senders go by what the uplinks teach."""
+        here, own = Set(DESTINATION, port.id), fields.ETH_SRC.eq(port.policy.mac)
+        yield self.known.flow([*addressed, FROM_UPLINK.eq(1)], here, DONE)
+        yield self.known.flow(
+            [*addressed, FROM_UPLINK.eq(0)], here, Call(self.learned), Call(self.spoken_here), DONE
         )
+        # This entry outlasts 18 hours of silence, but goes when the port loses its device.
+        settle = Learn(self.spoken_here, _BY_SOURCE, _TO_SENDER, seconds=0xFFFF, limit=1)
+        yield self.learning.flow([on_port(port), own], settle, NEXT, priority=260)
+        # No other local port can teach this MAC.
+        yield self.learning.flow([NETWORK.eq(port.network.id), own], NEXT, priority=250)
+
+    def _learn(self, limit: int) -> Learn:
+        return Learn(self.learned, _BY_SOURCE, _TO_SENDER, limit=limit)

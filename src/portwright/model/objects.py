@@ -23,7 +23,13 @@ Direction: TypeAlias = Literal["ingress", "egress"]
 Ethertype: TypeAlias = Literal["IPv4", "IPv6"]
 RuleAction: TypeAlias = Literal["allow", "deny"]
 Tier: TypeAlias = Literal["hardening", "connection", "block", "allow", "default"]
-NetworkType: TypeAlias = Literal["local", "flat", "vlan", "vxlan"]
+# `local`, or the name of one of the drivers in `portwright.network_types`.
+NetworkType: TypeAlias = str
+_REPLICATED_OWNERS = (
+    "network:ha_router_replicated_interface",
+    "network:router_centralized_snat",
+    "network:router_gateway",
+)
 Ipv6Mode: TypeAlias = Literal["slaac", "dhcpv6-stateful", "dhcpv6-stateless"]
 
 DIRECTIONS: tuple[Direction, ...] = ("ingress", "egress")
@@ -257,6 +263,12 @@ class Port(_Stored, frozen=True):
     def trusted(self) -> bool:
         """Whether the port belongs to the infrastructure, and so is never filtered."""
         return self.device_owner.startswith("network:")
+
+    @property
+    def replicated(self) -> bool:
+        """Whether the port may stand on several hosts at once, as a highly available router's do.
+        Nothing tells such a router's gateway and SNAT ports from a plain router's."""
+        return self.device_owner in _REPLICATED_OWNERS
 
     def references(self) -> Mapping[Key, str]:
         groups = {("security_groups", id_): "security_groups" for id_ in self.security_groups}

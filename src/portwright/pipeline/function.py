@@ -89,7 +89,7 @@ class Function:
         return ()
 
     def remote_flows(self, remote: RemotePort) -> Iterable[Flow]:
-        """Flows for a port of another host, on a VXLAN network that this host is on too."""
+        """Flows for a port of another host, on a tunnelled network that this host is on too."""
         return ()
 
     def serves(self, port: BoundPort) -> bool:

@@ -8,9 +8,11 @@ A port with no flows here is closed: nothing that it sends is tagged, and nothin
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
+from portwright.network_types import IdField
 from portwright.openflow import actions as wire
 from portwright.openflow.fields import (
     ETH_DST,
@@ -18,12 +20,14 @@ from portwright.openflow.fields import (
     PORT_CONTROLLER,
     TUN_DST,
     TUN_ID,
+    TUN_IPV6_DST,
+    TUN_IPV6_SRC,
     TUN_SRC,
     VLAN_PRESENT,
     VLAN_VID,
 )
 
-from .actions import Fan, Fork, Goto, Set, Spread
+from .actions import Call, Fan, Fork, Goto, Set, Spread
 from .function import EGRESS, INGRESS, Function
 from .matches import UNTAGGED, on_port
 from .registers import (
@@ -36,11 +40,38 @@ from .registers import (
     REDIRECTED,
     SOURCE,
 )
-from .subjects import BoundPort, Segment, Uplink, uplink_label
-from .tables import DONE, DROP, AnyTable, Flow, Lookup, Register, Table
+from .subjects import BoundPort, FloodBucket, Segment, Uplink, uplink_label
+from .tables import DONE, DROP, AnyTable, Flow, Label, Lookup, Register, Table, Term
 
 # A flood reaches this many ports on one budget of 4,096 table lookups; see `MAX_LOOKUPS`.
 CHUNK = 8
+# A prime, so that the peers of a flood list spread evenly whatever the plan of their addresses.
+FLOOD_BUCKETS = 31
+_TUNNEL_SOURCE = {4: TUN_SRC, 6: TUN_IPV6_SRC}
+_TUNNEL_DESTINATION = {4: TUN_DST, 6: TUN_IPV6_DST}
+
+
+class _Encapsulation(Struct, frozen=True):
+    """How a segment's frames are recognised and unwrapped, and which may leave and how."""
+
+    arriving: tuple[Term, ...]
+    unwrap: tuple[object, ...] = ()
+    leaving: tuple[Term, ...] = ()
+    wrap: tuple[object, ...] = ()
+
+
+def _encapsulation(segment: Segment) -> _Encapsulation:
+    number = segment.network.segmentation_id or 0
+    match segment.id_field:
+        case IdField.TUNNEL_KEY:
+            return _Encapsulation((TUN_ID.eq(number),), wrap=(Set(TUN_ID, number),))
+        case IdField.VLAN_TAG:
+            tag = VLAN_PRESENT | number
+            push = wire.PushVlan(), Set(VLAN_VID, tag)
+            return _Encapsulation((VLAN_VID.eq(tag),), unwrap=(wire.PopVlan(),), wrap=push)
+        case IdField.NONE:
+            # A tagged frame would enter one of the VLAN networks on the same wire.
+            return _Encapsulation((UNTAGGED,), leaving=(UNTAGGED,))
 
 
 class Attachment(Struct, frozen=True):
@@ -60,6 +91,9 @@ class Stage(Function):
         return ()
 
     def segment_flows(self, segment: Segment) -> Iterable[Flow]:
+        return ()
+
+    def bucket_flows(self, bucket: FloodBucket) -> Iterable[Flow]:
         return ()
 
 
@@ -88,7 +122,7 @@ class Tagging(Stage):
         )
 
     def uplink_flows(self, uplink: Uplink) -> Iterator[Flow]:
-        peer = [] if uplink.vtep is None else [TUN_SRC.eq(uplink.vtep)]
+        peer = [] if uplink.vtep is None else [_TUNNEL_SOURCE[uplink.ip_version].eq(uplink.vtep)]
         yield self.ports.flow(
             [IN_PORT.eq(uplink.ofport), *peer],
             wire.CtClear(),
@@ -98,14 +132,13 @@ class Tagging(Stage):
         )
 
     def segment_flows(self, segment: Segment) -> Iterator[Flow]:
-        network, number = segment.network, segment.network.segmentation_id or 0
-        arrival, enter = IN_PORT.eq(segment.ofport), (Set(NETWORK, network.id), Goto(self.onward))
-        if network.network_type == "vlan":
-            tag = VLAN_VID.eq(VLAN_PRESENT | number)
-            yield self.segments.flow([arrival, tag], wire.PopVlan(), *enter)
-        else:
-            mark = TUN_ID.eq(number) if network.network_type == "vxlan" else UNTAGGED
-            yield self.segments.flow([arrival, mark], *enter)
+        carried = _encapsulation(segment)
+        yield self.segments.flow(
+            [IN_PORT.eq(segment.ofport), *carried.arriving],
+            *carried.unwrap,
+            Set(NETWORK, segment.network.id),
+            Goto(self.onward),
+        )
 
 
 class Output(Stage):
@@ -116,36 +149,42 @@ class Output(Stage):
     route = Table(miss=DONE)
     send = Table(miss=DROP)
     discard = Lookup()
+    buckets = Lookup()
+    peers = Lookup()
+    flood_list = Label(16)
+    bucket = Register(5)
 
     def flows(self) -> Iterator[Flow]:
         yield self.route.flow([DESTINATION.eq(None)], Goto(Deflector.flood))
+        each = ((Set(self.bucket, number), Call(self.peers)) for number in range(FLOOD_BUCKETS))
+        yield self.buckets.flow([], *chain.from_iterable(each))
 
     def uplink_flows(self, uplink: Uplink) -> Iterator[Flow]:
         # Nothing goes from one uplink to another, so this host can make no loop.
         match = [DESTINATION.eq(uplink_label(uplink.name)), FROM_UPLINK.eq(0)]
-        yield self.route.flow(match, *self._towards(uplink.vtep))
+        field = _TUNNEL_DESTINATION[uplink.ip_version]
+        peer = () if uplink.vtep is None else (Set(field, uplink.vtep),)
+        yield self.route.flow(match, *peer, Goto(self.send))
 
     def segment_flows(self, segment: Segment) -> Iterator[Flow]:
-        network, number = segment.network, segment.network.segmentation_id or 0
-        here, out = NETWORK.eq(network.id), wire.Output(segment.ofport)
-        peers: Sequence[int | None] = [None]
-        if network.network_type == "vxlan":
-            peers = segment.vteps
-            yield self.send.flow([here], Set(TUN_ID, number), out)
-        elif network.network_type == "vlan":
-            yield self.send.flow([here], wire.PushVlan(), Set(VLAN_VID, VLAN_PRESENT | number), out)
-        else:
-            # A tagged frame would enter one of the VLAN networks on the same wire.
-            yield self.send.flow([here, UNTAGGED], out)
+        here, carried = NETWORK.eq(segment.network.id), _encapsulation(segment)
+        yield self.send.flow([here, *carried.leaving], *carried.wrap, wire.Output(segment.ofport))
+        flood: tuple[object, ...] = (Goto(self.send),)
+        if segment.flood_list is not None:
+            flood = *carried.wrap, Set(self.flood_list, segment.flood_list), Call(self.buckets)
         yield self.route.flow(
             [here, DESTINATION.eq(None), FROM_UPLINK.eq(0)],
-            *(Fork(self._towards(peer)) for peer in peers),
+            Fork(flood),
             Goto(Deflector.flood),
             priority=200,
         )
 
-    def _towards(self, vtep: int | None) -> tuple[object, ...]:
-        return *(() if vtep is None else (Set(TUN_DST, vtep),)), Goto(self.send)
+    def bucket_flows(self, bucket: FloodBucket) -> Iterator[Flow]:
+        field, out = _TUNNEL_DESTINATION[bucket.ip_version], wire.Output(bucket.ofport)
+        yield self.peers.flow(
+            [self.flood_list.eq(bucket.flood_list), self.bucket.eq(bucket.number)],
+            *chain.from_iterable((wire.SetField(field, vtep), out) for vtep in bucket.vteps),
+        )
 
 
 class Deflector(Stage):

@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 from msgspec import Struct
 
 from portwright.model import Network, Port, QosRule
+from portwright.network_types import IdField
 from portwright.policy import (
     Clause,
     GroupOutline,
@@ -73,19 +74,31 @@ def uplink_label(name: str) -> Hashable:
 
 
 class Uplink(Struct, frozen=True):
-    """A way off this host: a physical network, or with `vtep` (an IPv4 address), a tunnel peer."""
+    """A way off this host: a physical network, or with `vtep` (an IP address), a tunnel peer."""
 
     name: str
     ofport: int
     vtep: int | None = None
+    ip_version: int = 4
 
 
 class Segment(Struct, frozen=True):
-    """How a network crosses the uplinks on `ofport`. A VXLAN network floods to `vteps`."""
+    """How a network crosses the uplinks on `ofport`. One in tunnels names its `flood_list`."""
 
     network: Network
     ofport: int
-    vteps: tuple[int, ...] = ()
+    id_field: IdField
+    flood_list: Hashable = None
+
+
+class FloodBucket(Struct, frozen=True):
+    """Some of the tunnel peers of a flood list: those whose addresses fall in one bucket."""
+
+    flood_list: Hashable
+    number: int
+    ofport: int
+    vteps: tuple[int, ...]
+    ip_version: int
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -97,7 +110,7 @@ class Item(Struct, frozen=True, gc=False):
 
 
 # What is known by its value alone, and so is added or removed but never changed.
-Piece: TypeAlias = Clause | Member | Item | RemotePort | Uplink | Segment
+Piece: TypeAlias = Clause | Member | Item | RemotePort | Uplink | Segment | FloodBucket
 
 
 @dataclass(slots=True)
@@ -111,6 +124,11 @@ class Batch:
 
     def __bool__(self) -> bool:
         return bool(self.ports or self.groups or self.add or self.remove)
+
+    def replace(self, old: Piece | None, new: Piece | None) -> None:
+        if old != new:
+            self.remove.extend(filter(None, [old]))
+            self.add.extend(filter(None, [new]))
 
     def in_parts(self, size: int) -> Iterator["Batch"]:
         """The same, for a manager to take bit by bit. The parts still make one bundle."""

@@ -229,7 +229,7 @@ def test_vxlan_takes_only_its_own_vni_from_known_peers_and_passes_nothing_on(san
 def test_l2_population_sends_only_where_the_state_has_ports_and_answers_arp(sandbox):
     wire = add_underlay(sandbox)
     config = TUNNELS + "l2_population = true\narp_responder = true\n"
-    ports = [port("a", A, groups=["out"]), port("far", FAR, host="yonder")]
+    ports = [port("a", A, groups=["out"], host="here"), port("far", FAR, host="yonder")]
     agent, (a,) = start(sandbox, config, [network("net", "vxlan", 7)], ports)
     syn, unknown, moved = frames.tcp(A, FAR, 22), frames.arp(A, C), port("far", FAR, host="there")
 

@@ -151,8 +151,8 @@ def test_a_damaged_store_stops_the_agent_and_is_left_alone(stopped, damage):
 
 
 def test_a_store_of_a_newer_format_stops_the_agent(stopped):
-    message = start_on(stopped, sql("PRAGMA user_version = 2"))
-    assert "has format 2, and this release reads format 1" in message
+    message = start_on(stopped, sql("PRAGMA user_version = 3"))
+    assert "has format 3, and this release reads up to format 2" in message
 
 
 def recovered(directory):

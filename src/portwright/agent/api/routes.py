@@ -92,7 +92,7 @@ class Api:
         objects: dict[str, Any] = {k: list(engine.state.of_kind(k).values()) for k in TYPES}
         snapshot = Snapshot(
             settings=engine.config,
-            overlays=engine.fabric.copy_overlays(),
+            tunnels=list(engine.tunnel_entries),
             interfaces=engine.switch.devices.interfaces,
             **objects,
         )

@@ -147,7 +147,7 @@ def port_warnings(engine: Engine, id_: str) -> list[str]:
     for group in local.groups:
         warnings += engine.directory.warnings(group)
     if local.bound is not None:
-        warnings += engine.fabric.warnings(local.bound.network)
+        warnings += engine.dataplane.uplinks.warnings(local.bound.network)
     warnings += engine.dataplane.features.port_warnings(id_)
     if local.capped:
         cap = engine.config.provider.max_flows

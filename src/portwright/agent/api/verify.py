@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from portwright.agent.dataplane.dataplane import Dataplane
-from portwright.agent.dataplane.uplinks import Overlay
+from portwright.agent.dataplane.tunnels import TunnelEntry
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.agent.features.watchdog import WATCHDOG
@@ -33,7 +33,7 @@ _PORTS_AT_ONCE = 10
 class _Snapshot:
     objects: tuple[StateObject, ...]
     interfaces: dict[str, Interface]
-    overlays: dict[str, Overlay]
+    tunnels: list[TunnelEntry]
     allotments: dict[tuple[str, str], int]
     failures: list[Failure]
     flows: list[FlowEntry]
@@ -82,7 +82,7 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
     return _Snapshot(
         tuple(engine.state),
         dict(engine.switch.devices.interfaces),
-        engine.fabric.copy_overlays(),
+        list(engine.tunnel_entries),
         dict(engine.keeper.allotments),
         engine.manager.notification_failures(),
         await connection.dump_flows(),
@@ -96,7 +96,7 @@ async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
     directory, interfaces = Directory(snapshot.objects), list(snapshot.interfaces.items())
     with WATCHDOG.watching():
         dataplane = Dataplane(
-            engine.config, engine.loaded, directory, snapshot.overlays, snapshot.allotments
+            engine.config, engine.loaded, directory, snapshot.tunnels, snapshot.allotments
         )
     await _settle(dataplane)
     for start in range(0, len(interfaces), _PORTS_AT_ONCE):

@@ -5,7 +5,7 @@ cannot disagree. Give it changes and devices, and call `compile_urgent` and `nex
 `settle`. The differences that the switch needs then wait in `manager.pending()`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from portwright.agent.config import Config
 from portwright.agent.features.loading import LoadedFeatures
@@ -20,7 +20,8 @@ from .deferred_queue import CHUNK
 from .devices import Devices
 from .features import FeatureState
 from .planner import Planner
-from .uplinks import Fabric, Overlay
+from .tunnels import TunnelEntry
+from .uplinks import Uplinks
 
 
 class Dataplane:
@@ -35,7 +36,7 @@ class Dataplane:
         config: Config,
         loaded: LoadedFeatures,
         directory: Directory,
-        overlays: Mapping[str, Overlay] | None = None,
+        tunnels: Iterable[TunnelEntry] = (),
         ids: Stored | None = None,
         *,
         live: bool = False,
@@ -43,7 +44,7 @@ class Dataplane:
         self.directory = directory
         self.state = directory.state
         self.devices = Devices()
-        self.fabric = Fabric(config, self.state, dict(overlays or {}))
+        self.uplinks = Uplinks(config, self.state, tunnels)
         self._config = config
         self._loaded = loaded
         self._ids = ids
@@ -65,11 +66,11 @@ class Dataplane:
         self.planner = Planner(
             self.directory, config.provider.chooser(), config.is_local, self.features
         )
-        self.fabric.start_over()
+        self.uplinks.start_over(self.planner.loads.queue)
         self._plug({id_: self.devices.device(id_) for id_ in self.devices.port_ids()})
 
     def apply(self, change: Change) -> None:
-        self.fabric.before(change)
+        self.uplinks.before(change)
         self.features.before(change)
         self.planner.apply(change)
         self.planner.refresh(self.features.refresh())
@@ -80,13 +81,13 @@ class Dataplane:
         """Takes changes to the bridge's interfaces. Returns the ports whose device has changed."""
         devices = self.devices.update(changes)
         self._plug(devices)
-        self.fabric.set_interfaces(self.devices.interfaces)
+        self.uplinks.set_interfaces(self.devices.interfaces)
         return devices
 
     @property
     def has_urgent(self) -> bool:
         """Whether the provider lane has work."""
-        return self.planner.has_urgent or self.fabric.has_urgent
+        return self.planner.has_urgent or self.uplinks.has_urgent
 
     @property
     def has_queued(self) -> bool:
@@ -101,7 +102,7 @@ class Dataplane:
     def compile_urgent(self) -> None:
         """Compiles the provider lane's work, which must reach the switch as one bundle."""
         batch = self.planner.urgent()
-        self.fabric.fill(batch)
+        self.uplinks.fill(batch)
         self.manager.update(batch)
 
     def next_chunk(self, flows: int = CHUNK) -> tuple[Batch, int]:

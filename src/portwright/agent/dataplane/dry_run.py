@@ -28,7 +28,7 @@ class FlowChange(Struct, frozen=True):
 def compile_snapshot(snapshot: Snapshot) -> Dataplane:
     """The dataplane of a running agent, as it will be once its queue is empty."""
     config = snapshot.settings
-    dataplane = Dataplane(config, load_features(config), snapshot.directory(), snapshot.overlays)
+    dataplane = Dataplane(config, load_features(config), snapshot.directory(), snapshot.tunnels)
     dataplane.set_interfaces(snapshot.interfaces)
     dataplane.settle()
     dataplane.manager.confirm()

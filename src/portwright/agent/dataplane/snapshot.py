@@ -15,11 +15,12 @@ from portwright.model import TYPES, StateObject, decode_object
 from portwright.ovsdb import Interface
 from portwright.policy import Directory
 
-from .uplinks import Overlay
+from .overlays import overlays_of
+from .tunnels import TunnelEntry
 
 _HOST_PARTS = {
     "settings": Config,
-    "overlays": dict[str, Overlay],
+    "tunnels": list[TunnelEntry],
     "interfaces": dict[str, Interface],
 }
 
@@ -30,12 +31,12 @@ class Snapshot:
     def __init__(
         self,
         settings: Config,
-        overlays: dict[str, Overlay],
+        tunnels: list[TunnelEntry],
         interfaces: dict[str, Interface],
         **sections: list[StateObject],
     ) -> None:
         self.settings = settings
-        self.overlays = overlays
+        self.tunnels = tunnels
         self.interfaces = interfaces
         self._sections = sections
 
@@ -44,8 +45,9 @@ class Snapshot:
         return [value for section in self._sections.values() for value in section]
 
     def encode(self) -> bytes:
+        host = {name: getattr(self, name) for name in _HOST_PARTS}
         return msgspec.json.encode(
-            self._sections | {name: getattr(self, name) for name in _HOST_PARTS},
+            self._sections | host | {"overlays": overlays_of(self.tunnels)},
             enc_hook=lambda v: str(v) if isinstance(v, Path) else {**v},
         )
 

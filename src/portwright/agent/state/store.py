@@ -18,14 +18,16 @@ from zlib import crc32
 
 import msgspec
 
-from portwright.agent.dataplane.uplinks import Overlay
+from portwright.agent.dataplane.overlays import Overlay, entries_of
+from portwright.agent.dataplane.tunnels import TunnelEntry
 from portwright.agent.errors import AgentError
 from portwright.model import TYPES, Change, StateObject, decode_object, key_of
 from portwright.pipeline.manager.ids import Journal
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "state.sqlite"
 _APPLICATION_ID = 0x50575254  # "PWRT"
+_TUNNELS = "CREATE TABLE tunnels (body BLOB PRIMARY KEY, crc INTEGER NOT NULL) WITHOUT ROWID"
 # SQLite notices broken pages but not a changed byte within a row, so rows carry a checksum.
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
@@ -34,7 +36,7 @@ CREATE TABLE objects (
     kind TEXT NOT NULL, id TEXT NOT NULL, body BLOB NOT NULL, crc INTEGER NOT NULL,
     PRIMARY KEY (kind, id));
 CREATE TABLE bindings (port TEXT PRIMARY KEY, body BLOB NOT NULL, crc INTEGER NOT NULL);
-CREATE TABLE overlays (network TEXT PRIMARY KEY, body BLOB NOT NULL, crc INTEGER NOT NULL);
+{_TUNNELS};
 CREATE TABLE allotments (
     pool TEXT NOT NULL, name TEXT NOT NULL, number INTEGER NOT NULL, crc INTEGER NOT NULL,
     PRIMARY KEY (pool, name)) WITHOUT ROWID;
@@ -45,6 +47,7 @@ _LARGEST_IDLE_WAL = 8 * 2**20
 # These say that the disk has failed us, not that the store is damaged.
 _DISK_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 _decode_overlay = msgspec.json.Decoder(Overlay).decode
+_decode_tunnel = msgspec.json.Decoder(TunnelEntry).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +56,7 @@ class Contents:
 
     objects: list[StateObject]
     bindings: dict[str, bytes]
-    overlays: dict[str, Overlay]
+    tunnels: list[TunnelEntry]
     allotments: dict[tuple[str, str], int]
     established: set[str]
 
@@ -92,7 +95,7 @@ class Store:
             return Contents(
                 [decode_object(k, body) for k, _, body in self._rows("objects") if k in TYPES],
                 dict(self._rows("bindings")),
-                {id_: _decode_overlay(body) for id_, body in self._rows("overlays")},
+                self._tunnels(),
                 {(pool, name): number for pool, name, number in self._rows("allotments")},
                 {port for (port,) in self._db.execute("SELECT port FROM established")},
             )
@@ -122,14 +125,20 @@ class Store:
                         "INSERT OR REPLACE INTO bindings VALUES (?, ?, ?)", _sealed(port, body)
                     )
 
-    def save_overlays(self, overlays: Mapping[str, Overlay | None]) -> None:
+    def save_tunnels(self, changes: Mapping[TunnelEntry, bool]) -> None:
+        """Adds the entries that are true, and removes the others. The first such change also
+        brings a store of format 1 up to date, so that merely opening one needs no room on disk."""
         with self._transaction("FULL") as db:
-            for network, overlay in overlays.items():
-                if overlay is None:
-                    db.execute("DELETE FROM overlays WHERE network = ?", (network,))
+            if self._format() == 1:
+                changes = {**dict.fromkeys(self._tunnels(), True), **changes}
+                for step in ("DROP TABLE overlays", _TUNNELS, f"PRAGMA user_version = {FORMAT}"):
+                    db.execute(step)
+            for entry, present in changes.items():
+                body = msgspec.json.encode(entry)
+                if present:
+                    db.execute("INSERT OR REPLACE INTO tunnels VALUES (?, ?)", _sealed(body))
                 else:
-                    row = _sealed(network, msgspec.json.encode(overlay))
-                    db.execute("INSERT OR REPLACE INTO overlays VALUES (?, ?, ?)", row)
+                    db.execute("DELETE FROM tunnels WHERE body = ?", (body,))
 
     def save_progress(self, allotments: Journal, established: Mapping[str, bool]) -> None:
         """These need only outlive the process: a loss of power takes the flows as well."""
@@ -170,6 +179,15 @@ class Store:
                 db.execute("PRAGMA locking_mode = EXCLUSIVE")
         return db
 
+    def _format(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    def _tunnels(self) -> list[TunnelEntry]:
+        if self._format() == 1:
+            overlays = ((id_, _decode_overlay(body)) for id_, body in self._rows("overlays"))
+            return [entry for id_, overlay in overlays for entry in entries_of(id_, overlay)]
+        return [_decode_tunnel(body) for (body,) in self._rows("tunnels")]
+
     def _rows(self, table: str) -> Iterator[Any]:
         for *row, crc in self._db.execute(f"SELECT * FROM {table}"):
             if _sealed(*row)[-1] != crc:
@@ -194,9 +212,9 @@ class Store:
 
         if pragma("application_id") != _APPLICATION_ID:
             raise ValueError("it is empty, or not Portwright's")
-        if (found := pragma("user_version")) != FORMAT:
+        if not 1 <= (found := self._format()) <= FORMAT:
             raise AgentError(
-                f"the store {self.path} has format {found}, and this release reads format "
+                f"the store {self.path} has format {found}, and this release reads up to format "
                 f"{FORMAT}. The switch was left as it is. Install the newer release again."
             )
         if (verdict := pragma("integrity_check(1)")) != "ok":

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from portwright.agent.dataplane.uplinks import Overlay
+from portwright.agent.dataplane.tunnels import TunnelEntry
 from portwright.agent.errors import AgentError
 from portwright.model import Change
 from portwright.pipeline.manager.ids import Journal
@@ -38,9 +38,9 @@ class StoreKeeper:
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(self._thread, self._store.save, change, bindings)
 
-    async def save_overlays(self, overlays: Mapping[str, Overlay | None]) -> None:
+    async def save_tunnels(self, changes: Mapping[TunnelEntry, bool]) -> None:
         loop = asyncio.get_running_loop()
-        await loop.run_in_executor(self._thread, self._store.save_overlays, overlays)
+        await loop.run_in_executor(self._thread, self._store.save_tunnels, changes)
 
     def note(self, journal: Journal, established: Mapping[str, bool]) -> None:
         """What is noted outlives the process."""

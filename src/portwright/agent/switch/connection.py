@@ -141,7 +141,7 @@ class Switch:
             connection = None
             try:
                 await self.database.ensure_bridge(config.bridge, self.datapath)
-                await add_uplink_ports(self.database, config)
+                await add_uplink_ports(self.database, config, self.devices.interfaces)
                 await self.database.settle()
                 path = config.ovs_rundir / f"{config.bridge}.mgmt"
                 connection = await Connection.open(path, on_packet)

@@ -10,7 +10,6 @@ from typing import Any
 
 from portwright.agent.dataplane.dataplane import Dataplane
 from portwright.agent.dataplane.deferred_queue import Backlog
-from portwright.agent.dataplane.planner import Planner
 from portwright.model import Key
 
 
@@ -71,7 +70,7 @@ class Waiters:
         planned = [waiter for waiter in self._waiting if waiter.planned]
         for waiter in planned:
             if waiter.debts is None:
-                waiter.debts = _debts(waiter.keys, self._dataplane.planner)
+                waiter.debts = _debts(waiter.keys, self._dataplane)
             while waiter.debts and waiter.debts[-1].is_paid():
                 waiter.debts.pop()
         is_loading = self._dataplane.features.is_loading
@@ -87,10 +86,12 @@ def release(waiters: Iterable[asyncio.Future[None]]) -> None:
             done.set_result(None)
 
 
-def _debts(keys: Sequence[Key] | None, planner: Planner) -> list[_Debt]:
+def _debts(keys: Sequence[Key] | None, dataplane: Dataplane) -> list[_Debt]:
     """The objects' own flows, and every removal: what was taken away has no object left."""
-    queue = planner.loads.queue
-    needed = set(queue if keys is None or not queue else planner.backlog(keys))
+    queue = dataplane.planner.loads.queue
+    needed = set(queue)
+    if keys is not None and queue:
+        needed = {*dataplane.planner.backlog(keys), *dataplane.uplinks.backlog(keys)}
     return [
         _Debt(load, additions=load in needed)
         for load in queue

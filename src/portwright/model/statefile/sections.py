@@ -20,13 +20,13 @@ from portwright.model.objects import (
     Ipv6Mode,
     Kind,
     Network,
-    NetworkType,
     Port,
     Scope,
     SecurityGroup,
     StateObject,
     Subnet,
 )
+from portwright.network_types import is_tunnelled, type_driver, type_names
 
 from .annotated import object_record
 from .fields import (
@@ -67,7 +67,6 @@ _TYPE, _PHYSNET, _SEGMENT = (
     "provider:physical_network",
     "provider:segmentation_id",
 )
-_HIGHEST_SEGMENT = {"vlan": 4094, "vxlan": 2**24 - 1}
 _STAND_INS = {"id": "", "network_id": "", "mac_address": "00:00:00:00:00:00", "cidr": "0.0.0.0/32"}
 
 
@@ -103,15 +102,33 @@ def _object(
     )
 
 
+class _NetworkType:
+    """The installed types are looked up only when one is read, since that takes time."""
+
+    def read(self, raw: object, path: Path, reading: Reading) -> Any:
+        try:
+            name = "local" if raw == "local" else scalars.word(raw, type_names())
+            if name != "local":
+                type_driver(name)
+        except (ValueError, LookupError) as error:
+            return reading.flaw(path, str(error))
+        return name
+
+    def schema(self) -> Schema:
+        return one_of(*type_names()).schema()
+
+
 def _settle_network(values: Values, path: Path, reading: Reading) -> None:
     since = len(reading.flaws)
     type_ = values.get(_TYPE, "local")
-    needs = {_PHYSNET: type_ in ("flat", "vlan"), _SEGMENT: type_ in _HIGHEST_SEGMENT}
+    leaves = type_ not in ("local", UNREADABLE)
+    highest = type_driver(type_).highest_id if leaves else 0
+    needs = {_PHYSNET: leaves and not is_tunnelled(type_), _SEGMENT: highest > 0}
     for key, needed in needs.items():
         if type_ is not UNREADABLE and needed != (key in values):
             cause = "is required for" if needed else "has no meaning on"
             reading.flaw((*path, key), f"{cause} a {type_} network")
-    segment, highest = values.get(_SEGMENT), _HIGHEST_SEGMENT.get(type_)
+    segment = values.get(_SEGMENT)
     if highest and isinstance(segment, int) and segment > highest:
         reading.flaw((*path, _SEGMENT), f"{segment} is not between 1 and {highest}")
     segment_values = (type_, values.get(_PHYSNET), segment)
@@ -221,9 +238,9 @@ _CORE_RECORDS: dict[Kind, Record] = {
     "networks": _object(
         Network,
         {
-            _TYPE: OnlyNull(one_of(*get_args(NetworkType))),
+            _TYPE: OnlyNull(_NetworkType()),
             _PHYSNET: Nullable(ID),
-            _SEGMENT: Nullable(number(1, _HIGHEST_SEGMENT["vxlan"])),
+            _SEGMENT: Nullable(number(1, 2**32 - 1)),
             "mtu": Nullable(Scalar(_mtu, **number(0, 65535).schema())),
             "admin_state_up": OnlyNull(BOOLEAN),
             "qos_policy_id": Nullable(ID),

@@ -13,7 +13,7 @@ from portwright.agent.config import Config
 from portwright.agent.errors import AgentError
 from portwright.agent.retry import retry
 from portwright.agent.switch.requirements import too_old, why_unusable
-from portwright.agent.switch.uplink_ports import TUNNEL_PORT, patch_name
+from portwright.agent.switch.uplink_ports import patch_name, tunnel_names
 from portwright.neutron.config.stock import Settings
 from portwright.openflow import Connection, Message, ProtocolError, Rejected, Term
 from portwright.ovsdb import Bridge, Database, Interface, OvsdbError, appctl
@@ -53,7 +53,9 @@ class Survey:
     def strangers(self, config: Config, settings: Settings) -> list[str]:
         """The interfaces that neither a port nor an agent accounts for."""
         patches = (patch_name("int-", name) for name in config.uplinks.bridge_mappings.values())
-        return sorted(self.others - {config.bridge, settings.tunnel_patch, TUNNEL_PORT, *patches})
+        return sorted(
+            self.others - {config.bridge, settings.tunnel_patch, *tunnel_names(), *patches}
+        )
 
     def obstacles(self, config: Config, settings: Settings) -> list[str]:
         """Why the agent cannot take this switch over."""

@@ -13,7 +13,7 @@ from portwright import openflow
 from portwright.agent.config import Config
 from portwright.agent.errors import AgentError
 from portwright.agent.state.store import FILE_NAME, Store
-from portwright.agent.switch.uplink_ports import TUNNEL_PORT, patch_name
+from portwright.agent.switch.uplink_ports import patch_name, tunnel_names
 from portwright.model import State
 from portwright.neutron.config.stock import Settings
 from portwright.openflow import fields
@@ -84,7 +84,8 @@ async def release(config: Config, settings: Settings) -> Verdict:
                 return verdict
             await _name_stock_controller(database, config, settings)
             await _close_bridges(database, config)
-            await database.delete_port(TUNNEL_PORT)
+            for name in tunnel_names():
+                await database.delete_port(name)
             await _park_untagged(database, found.interfaces)
             # With another firewall, the stock agent would put nothing in the place of our rules.
             if settings.hybrid:

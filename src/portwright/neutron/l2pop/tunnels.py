@@ -4,8 +4,10 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
+from portwright.agent.dataplane.tunnels import FdbEntry, Peer, TunnelEntry
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.neutron.errors import Refused, Unreachable
@@ -19,14 +21,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_ECHO_PATIENCE = 10.0
+_ECHO_TIMEOUT = 10.0
 # A network's table comes by another queue than the echo that follows it.
 _AFTER_ECHO = 0.5
 
 
 class Tunnels:
-    """`unasked` are the networks whose whole table the next report of a port should ask for.
-    `refused` says that the server did not accept this host's last announcement."""
+    """This host's side of `tunnel_sync` and l2population.
+
+    `unasked` are the networks whose whole table the next report of a port should ask for.
+    `refused` says that the server did not accept this host's last announcement.
+    """
 
     def __init__(self, engine: Engine, server: "Server") -> None:
         self.unasked: set[str] = set()
@@ -34,9 +39,14 @@ class Tunnels:
         self._engine = engine
         self._server = server
         self._uplinks = engine.config.uplinks
-        self._fdb = Fdb(self._uplinks.local_ip or "", engine.fabric.overlays)
-        self._peers = set(engine.fabric.peers)
-        self._announced: set[str] = set()
+        stored = engine.tunnel_entries
+        self._fdb = Fdb(
+            self._uplinks.local_ip or "", (entry for entry in stored if isinstance(entry, FdbEntry))
+        )
+        self._peers = {entry for entry in stored if isinstance(entry, Peer)}
+        self._peer_changes: dict[Peer, bool] = {}
+        # What notices have said since `tunnel_sync` was called. They outrank its answer.
+        self._noticed: dict[Peer, bool] = {}
         self._networks: set[str] = set()
         self._heard = asyncio.Event()
         self._writing = asyncio.Lock()
@@ -50,8 +60,8 @@ class Tunnels:
     def follow(self) -> None:
         """Call it when the engine's networks may have changed."""
         networks = self._engine.state.networks.values()
-        wanted = self._uplinks.l2_population
-        ids = {network.id for network in networks if wanted and network.network_type == "vxlan"}
+        types = self._uplinks.tunnels if self._uplinks.l2_population else ()
+        ids = {network.id for network in networks if network.network_type in types}
         if ids != self._networks or not ids:
             self.unasked = (self.unasked & ids) | (ids - self._networks)
             self._networks = ids
@@ -64,29 +74,31 @@ class Tunnels:
         await self.announce()
 
     async def announce(self) -> None:
-        """Learns the other hosts in return. A server without VXLAN refuses this every time, and
-        the ports must not wait for that."""
-        if (local_ip := self._uplinks.local_ip) is None:
-            return
-        self._announced, self.refused = set(), False
-        try:
-            peers = await persist(lambda: self._server.tunnel_peers(local_ip), (Unreachable,))
-        except Refused as error:
-            log.error("Neutron refuses this host's tunnel address: %s", error)
-            self.refused = True
-            return
-        self._peers = self._announced.union(peers)
+        """Learns the other hosts in return. A server that lacks one of our tunnel types refuses
+        that type every time, and neither the ports nor the other types must wait for that."""
+        types, local_ip = self._uplinks.tunnels, self._uplinks.local_ip or ""
+        self._noticed, self.refused = {}, False
+        known: set[Peer] = set()
+        for type_ in types:
+            ask = partial(self._server.tunnel_peers, local_ip, type_)
+            try:
+                known.update(Peer(type_, vtep) for vtep in await persist(ask, (Unreachable,)))
+            except Refused as error:
+                log.error("Neutron refuses this host's address for %s tunnels: %s", type_, error)
+                self.refused = True
+                known.update(peer for peer in self._peers if peer.network_type == type_)
+        self._set_peers({peer: peer in known for peer in known ^ self._peers} | self._noticed)
         await self._write()
 
     def asking(self, networks: Iterable[str]) -> None:
         for network in networks:
             self.unasked.discard(network)
-            self._fdb.doubt(network)
+            self._fdb.mark_stale(network)
 
     async def asked(self, networks: set[str]) -> None:
         """Waits for the tables, and drops what they no longer have."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_ECHO_PATIENCE):
+            async with asyncio.timeout(_ECHO_TIMEOUT):
                 while not self._fdb.echoed.issuperset(networks & self._networks):
                     await asyncio.sleep(0.05)
         await asyncio.sleep(_AFTER_ECHO)
@@ -104,15 +116,23 @@ class Tunnels:
         try:
             if method in tables:
                 tables[method](arguments["fdb_entries"])
-            elif arguments["tunnel_type"] == "vxlan":
-                change = set.add if method == "tunnel_update" else set.discard
-                for peers in (self._peers, self._announced):
-                    change(peers, str(arguments["tunnel_ip"]))
+            elif arguments["tunnel_type"] in self._uplinks.tunnels:
+                peer = Peer(arguments["tunnel_type"], str(arguments["tunnel_ip"]))
+                self._noticed[peer] = method == "tunnel_update"
+                self._set_peers({peer: self._noticed[peer]})
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             log.error("a malformed %s from Neutron is left out: %r", method, error)
         self._heard.set()
 
+    def _set_peers(self, changes: dict[Peer, bool]) -> None:
+        self._peer_changes |= changes
+        for peer, present in changes.items():
+            (self._peers.add if present else self._peers.discard)(peer)
+
     async def _write(self) -> None:
         async with self._writing:
-            changes = self._fdb.take_changes()
-            await persist(lambda: self._engine.set_overlay(self._peers, changes), (AgentError,))
+            changes: dict[TunnelEntry, bool] = {}
+            changes.update(self._peer_changes.items())
+            changes.update(self._fdb.take_changes().items())
+            self._peer_changes = {}
+            await persist(lambda: self._engine.change_tunnels(changes), (AgentError,))

@@ -18,7 +18,15 @@ from portwright.pipeline.errors import FlowError, Overlap
 from portwright.pipeline.function import Function
 from portwright.pipeline.matches import on_port
 from portwright.pipeline.stages import Attachment, Deflector, Stage
-from portwright.pipeline.subjects import BoundPort, Item, Piece, RemotePort, Segment, Uplink
+from portwright.pipeline.subjects import (
+    BoundPort,
+    FloodBucket,
+    Item,
+    Piece,
+    RemotePort,
+    Segment,
+    Uplink,
+)
 from portwright.pipeline.tables import Flow
 from portwright.policy import Clause, GroupOutline, Member
 
@@ -62,6 +70,7 @@ _SCOPES: dict[type, Callable[[Any], Scope]] = {
     Item: lambda item: Scope("feature", item.feature),
     # No port is closed for the sake of another host.
     RemotePort: lambda remote: Scope("uplink", remote.vtep),
+    FloodBucket: lambda bucket: Scope("uplink", str(bucket.flood_list)),
     Uplink: lambda uplink: Scope("uplink", uplink.name),
 }
 
@@ -278,6 +287,7 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
         Attachment: of_stages("attachment_flows"),
         Uplink: of_stages("uplink_flows"),
         Segment: of_stages("segment_flows"),
+        FloodBucket: of_stages("bucket_flows"),
         RemotePort: overriding("remote_flows"),
         GroupOutline: overriding("group_flows"),
         Clause: overriding("clause_flows"),

@@ -7,7 +7,7 @@ from portwright.pipeline.function import Function
 from portwright.pipeline.registers import DESTINATION, MANAGER
 from portwright.pipeline.tables import AnyTable, Declaration, Flow, Label, Register, Slot
 
-_TUNNEL = (fields.TUN_ID, fields.TUN_SRC, fields.TUN_DST)
+_TUNNEL = (fields.TUN_ID, fields.TUN_SRC, fields.TUN_DST, fields.TUN_IPV6_SRC, fields.TUN_IPV6_DST)
 MANAGED = (fields.IN_PORT, fields.METADATA, *fields.XREGS, *_TUNNEL)
 _READ_ONLY = (
     *(fields.ETH_TYPE, fields.IP_FRAG, fields.IP_PROTO, fields.TCP_FLAGS),
