@@ -48,7 +48,8 @@ def _check_machine(config: Config) -> Iterator[Check]:
     yield _check_directory("socket directory", config.socket.parent, "socket")
     if (address := config.uplinks.local_ip) is not None:
         try:
-            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            family = socket.AF_INET6 if config.uplinks.ip_version == 6 else socket.AF_INET
+            with socket.socket(family, socket.SOCK_DGRAM) as probe:
                 probe.bind((address, 0))
             yield Check("tunnel address", "ok", f"{address} is this host's")
         except OSError:

@@ -114,21 +114,23 @@ def test_the_highest_id_stands_in_a_plain_header(sandbox, kind, segment, protoco
     assert kind == "gre" or int.from_bytes(packet[36:38]) == 6081
 
 
-@pytest.mark.parametrize("offloaded", [False])
-def test_a_marked_packet_leaves_unmarked_unless_the_nic_offloads(sandbox, offloaded):
+def test_a_marked_packet_leaves_unmarked(sandbox):
     """LP 1839252, LP 1855888."""
     add_underlay(sandbox)
-    # The switch would need a NIC to act on the real value, so it is set while the switch runs.
-    sandbox.vsctl("set", "Open_vSwitch", ".", f"other_config:hw-offload={str(offloaded).lower()}")
-    start(sandbox, TUNNELS, [tunnel("net", "vxlan")], [unfiltered("a", A)])
-    ofport = sandbox.vsctl(
-        "--bare", "--columns=ofport", "find", "Interface", "external_ids:iface-id=a"
-    )
-    packet = f"in_port={ofport},pkt_mark=5,dl_src={A.mac},dl_dst=ff:ff:ff:ff:ff:ff,arp"
+    agent, _ = start(sandbox, TUNNELS, [tunnel("net", "vxlan")], [unfiltered("a", A)])
+    packet = f"in_port={agent.port('a')['ofport']},pkt_mark=5,dl_dst=ff:ff:ff:ff:ff:ff,arp"
 
     actions = sandbox.appctl("ofproto/trace", sandbox.bridge, packet).splitlines()[-1]
+    assert "skb_mark(0)" in actions
     assert "tnl_push" in actions or "set(tunnel" in actions
-    assert ("skb_mark(0)" in actions) != offloaded
+
+
+def test_with_hardware_offload_the_mark_is_left_alone(sandbox):
+    sandbox.vsctl("set", "Open_vSwitch", ".", "other_config:hw-offload=true")
+    sandbox.start_agent(config=TUNNELS)
+
+    options = sandbox.vsctl("get", "Interface", "pw-vxlan", "options")
+    assert ("remote_ip" in options, "egress_pkt_mark" in options) == (True, False)
 
 
 def test_a_type_that_is_not_set_warns_and_loses_its_port(sandbox):

@@ -55,6 +55,16 @@ def test_invalid_packets_meet_the_rules_as_under_iptables_unless_our_file_says()
     assert treatment("iptables_hybrid", {"invalid_packets": "drop"}) == "drop"
 
 
+def test_every_tunnel_setting_is_followed():
+    header = {"tunnel_csum": "true", "dscp": "26", "dscp_inherit": "true", "dont_fragment": "false"}
+    given = stock(tunnel_types="gre,geneve", local_ip="2001:db8::1", **header)
+    uplinks = given.config(Config(), {}).uplinks
+
+    assert given.unsupported() == []
+    assert (uplinks.tunnels, uplinks.ip_version, uplinks.dscp) == (("gre", "geneve"), 6, 26)
+    assert (uplinks.tunnel_csum, uplinks.dscp_inherit, uplinks.dont_fragment) == (True, True, False)
+
+
 @pytest.mark.parametrize(
     ("key", "value", "name"),
     [

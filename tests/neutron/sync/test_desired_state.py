@@ -246,8 +246,8 @@ def test_a_network_has_its_last_levels_segment_and_follows_a_new_vlan_id():
             "a trunk, and no loaded feature claims it",
         ),
         (
-            {"network_id": "gre", "binding_levels": [level(HERE, segment(network_type="gre"))]},
-            "gre networks",
+            {"network_id": "stt", "binding_levels": [level(HERE, segment(network_type="stt"))]},
+            "stt networks",
         ),
         ({"network_id": "qinq"}, "QinQ"),
         ({"binding_levels": [level(HERE, segment("other"))]}, "two segments"),
@@ -255,7 +255,7 @@ def test_a_network_has_its_last_levels_segment_and_follows_a_new_vlan_id():
     ],
 )
 def test_what_we_cannot_do_closes_one_port_by_name(fields, name):
-    networks = network(), resource("Network", "gre"), resource("Network", "qinq", qinq=True)
+    networks = network(), resource("Network", "stt"), resource("Network", "qinq", qinq=True)
     host = Host(*networks, group(), port("good"))
     host.push(port("bad", **fields))
     host.sync()

@@ -87,6 +87,10 @@ _ROWS = (
         "agent",
         _list("tunnel_types"),
         cfg.PortOpt("vxlan_udp_port", default=4789, min=1),
+        _off("tunnel_csum"),
+        cfg.IntOpt("dscp", min=0, max=63),
+        _off("dscp_inherit"),
+        _on("dont_fragment"),
         _off("l2_population"),
         _off("arp_responder"),
         _list("extensions"),
@@ -109,14 +113,6 @@ _ROWS = (
     # ---- Refused ----
     *_refused("agent", "distributed routers (DVR)", _off("enable_distributed_routing")),
     *_refused("agent", "smart-nic ports", _off("baremetal_smartnic")),
-    *_refused(
-        "agent",
-        "DSCP marks on tunnel headers",
-        cfg.IntOpt("dscp", min=0, max=63),
-        _off("dscp_inherit"),
-    ),
-    *_refused("agent", "checksums on tunnel headers", _off("tunnel_csum")),
-    *_refused("agent", "fragmenting tunnel packets", _on("dont_fragment")),
     *_refused("ovs", "guaranteed bandwidth", _list("resource_provider_bandwidths")),
     *_refused(
         "ovs",

@@ -10,6 +10,7 @@ import msgspec
 
 from portwright.agent.config import Config, convert
 from portwright.agent.errors import ConfigError
+from portwright.network_types import is_tunnelled
 
 from .options import OPTIONS, OSLO_SECTIONS, Key
 
@@ -19,7 +20,8 @@ _FIREWALLS = {
     "iptables_hybrid": "iptables_hybrid",
     "neutron.agent.linux.iptables_firewall.OVSHybridIptablesFirewallDriver": "iptables_hybrid",
 }
-_TUNNEL_TYPES = ("vxlan",)
+# The settings of `[agent]` that `[uplinks]` has under the same names.
+_UPLINK_KEYS = "l2_population arp_responder tunnel_csum dscp dscp_inherit dont_fragment"
 _OWN = "portwright"
 _NOT_THE_AGENTS = "not a setting of the Open vSwitch agent"
 
@@ -81,13 +83,11 @@ class Stock:
             if option.asks_for and option.opt and self[key] != option.opt.default
         }
         for key, known, noun in (
-            (("agent", "tunnel_types"), _TUNNEL_TYPES, "{} tunnels"),
+            (("agent", "tunnel_types"), self._tunnels, "{} tunnels"),
             (("agent", "extensions"), self._extensions, "the extension {}"),
         ):
             if others := [noun.format(word) for word in self[key] if word and word not in known]:
                 asked[key] = " or ".join(others)
-        if self._tunnels and ":" in (self["ovs", "local_ip"] or ""):
-            asked["ovs", "local_ip"] = "tunnels over IPv6"
         if (driver := self["securitygroup", "firewall_driver"]) not in _FIREWALLS:
             asked["securitygroup", "firewall_driver"] = f"the firewall driver {driver}"
         lines = [
@@ -163,8 +163,8 @@ class Stock:
         return _FIREWALLS.get(self["securitygroup", "firewall_driver"])
 
     @property
-    def _tunnels(self) -> bool:
-        return any(kind in _TUNNEL_TYPES for kind in self["agent", "tunnel_types"])
+    def _tunnels(self) -> list[str]:
+        return list(filter(is_tunnelled, self["agent", "tunnel_types"]))
 
     @property
     def _socket_folder(self) -> str | None:
@@ -177,10 +177,10 @@ class Stock:
             raise ConfigError("[ovs] local_ip: is required, since [agent] tunnel_types is set")
         return {
             "bridge_mappings": self["ovs", "bridge_mappings"],
-            "local_ip": local_ip if self._tunnels and ":" not in local_ip else None,
+            "local_ip": local_ip if self._tunnels else None,
+            "tunnel_types": self._tunnels,
             "vxlan_port": self["agent", "vxlan_udp_port"],
-            "l2_population": self["agent", "l2_population"],
-            "arp_responder": self["agent", "arp_responder"],
+            **{key: self["agent", key] for key in _UPLINK_KEYS.split()},
         }
 
     def _mistyped(self) -> list[str]:

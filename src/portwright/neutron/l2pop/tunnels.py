@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from portwright.agent.dataplane.tunnels import FdbEntry, Peer, TunnelEntry
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
+from portwright.agent.retry import retry
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.rpc.objects import Fields
-from portwright.neutron.rpc.retry import persist
 
 from .fdb import Fdb
 
@@ -82,7 +82,7 @@ class Tunnels:
         for type_ in types:
             ask = partial(self._server.tunnel_peers, local_ip, type_)
             try:
-                known.update(Peer(type_, vtep) for vtep in await persist(ask, (Unreachable,)))
+                known.update(Peer(type_, vtep) for vtep in await retry(ask, (Unreachable,)))
             except Refused as error:
                 log.error("Neutron refuses this host's address for %s tunnels: %s", type_, error)
                 self.refused = True
@@ -135,4 +135,4 @@ class Tunnels:
             changes.update(self._peer_changes.items())
             changes.update(self._fdb.take_changes().items())
             self._peer_changes = {}
-            await persist(lambda: self._engine.change_tunnels(changes), (AgentError,))
+            await retry(lambda: self._engine.change_tunnels(changes), (AgentError,))

@@ -40,7 +40,7 @@ def agent_state(
             "bridge_mappings": uplinks.bridge_mappings,
             "integration_bridge": config.bridge,
             "datapath_type": config.datapath,
-            "tunnel_types": ["vxlan"] if uplinks.local_ip else [],
+            "tunnel_types": list(uplinks.tunnels),
             "tunneling_ip": uplinks.local_ip,
             "l2_population": uplinks.l2_population,
             "arp_responder_enabled": uplinks.arp_responder,

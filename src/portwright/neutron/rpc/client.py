@@ -83,7 +83,7 @@ class Server:
             raise Unreachable("update_device_list had an empty reply")
         return [*answer.get("failed_devices_up", ()), *answer.get("failed_devices_down", ())]
 
-    async def tunnel_peers(self, local_ip: str, tunnel_type: str = "vxlan") -> list[str]:
+    async def tunnel_peers(self, local_ip: str, tunnel_type: str) -> list[str]:
         """Announces this host's end, and returns every end that is known."""
         arguments = {"tunnel_ip": local_ip, "tunnel_type": tunnel_type, "host": self._host}
         answer = await self.call(_PLUGIN, "1.4", "tunnel_sync", arguments)

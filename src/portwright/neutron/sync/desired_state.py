@@ -425,7 +425,7 @@ class DesiredState:
             cause = self.cache.refusal(Query(NETWORK, id_))
             return Network(id_, fault=cause) if cause else None
         try:
-            return translate.network(resource, segment, self._config)
+            return translate.network(resource, segment)
         except MALFORMED as error:
             return Network(id_, fault=f"it cannot be read: {error!r}")
 

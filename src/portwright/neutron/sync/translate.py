@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from portwright.agent.config import Config
 from portwright.model import AddressGroup, DhcpOption, Network, Port, Rule, SecurityGroup, salvage
+from portwright.network_types import type_names
 from portwright.neutron.rpc.objects import Fields, Resource, pick
 
 from .port_binding import HostBinding, active_binding
@@ -63,7 +64,7 @@ def local_port(port: Resource, binding: HostBinding, config: Config, *, claimed:
     return with_fault(made, fault or _binding_fault(binding))
 
 
-def network(resource: Resource, segment: Fields, config: Config) -> Network:
+def network(resource: Resource, segment: Fields) -> Network:
     """`segment` is a port's. The network's own copy of it is the one that is kept up to date."""
     fields = resource.fields
     own = (other for other in fields.get("segments") or () if other.get("id") == segment.get("id"))
@@ -72,7 +73,7 @@ def network(resource: Resource, segment: Fields, config: Config) -> Network:
     given = pick(segment, "network_type", "physical_network", "segmentation_id")
     raw |= {f"provider:{key}": value for key, value in given.items()}
     made = replace(_read(Network, raw), dns_domain=str(fields.get("dns_domain") or ""))
-    return with_fault(made, _network_fault(fields, segment, config))
+    return with_fault(made, _network_fault(fields, segment))
 
 
 def security_group(
@@ -115,17 +116,13 @@ def _binding_fault(binding: HostBinding) -> str | None:
     return None
 
 
-def _network_fault(fields: Fields, segment: Fields, config: Config) -> str | None:
+def _network_fault(fields: Fields, segment: Fields) -> str | None:
     for key, feature in _NETWORK_FEATURES.items():
         if fields.get(key):
             return f"Portwright does not implement {feature}"
-    type_, physical = segment.get("network_type"), segment.get("physical_network")
-    if type_ not in ("local", "flat", "vlan", "vxlan"):
+    # A network that this host merely has no uplink for works between its ports, with a warning.
+    if (type_ := segment.get("network_type")) not in type_names():
         return f"Portwright does not implement {type_} networks"
-    if type_ == "vxlan" and config.uplinks.local_ip is None:
-        return "vxlan is not in this host's tunnel_types"
-    if type_ in ("flat", "vlan") and physical not in config.uplinks.bridge_mappings:
-        return f"physical network {physical} is not in this host's bridge_mappings"
     return None
 
 
