@@ -20,6 +20,7 @@ from portwright.model import (
     StateObject,
     key_of,
     limits,
+    port_warnings,
     read_documents,
     salvage_document,
 )
@@ -173,6 +174,8 @@ class Api:
                     warnings[f"port {id_} is closed: {error}"] = None
                 for warning in engine.dataplane.features.port_warnings(id_):
                     warnings[f"port {id_}: {warning}"] = None
+            if kind == "ports" and (port := engine.state.ports.get(id_)):
+                warnings |= dict.fromkeys(map(str, port_warnings(engine.state, port)))
         warnings |= dict.fromkeys(engine.dataplane.features.object_warnings(keys))
         if not engine.in_control.is_set():
             warnings[NO_ANSWER] = None

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from portwright import model
 from portwright.agent.dataplane.deferred_queue import GroupLoad, RemoteLoad
 from portwright.agent.dataplane.planner import Phase
 from portwright.agent.engine import Engine
@@ -149,6 +150,8 @@ def port_warnings(engine: Engine, id_: str) -> list[str]:
     if local.bound is not None:
         warnings += engine.dataplane.uplinks.warnings(local.bound.network)
     warnings += engine.dataplane.features.port_warnings(id_)
+    if port := engine.state.ports.get(id_):
+        warnings += (f"{w.field}: {w.cause}" for w in model.port_warnings(engine.state, port))
     if local.capped:
         cap = engine.config.provider.max_flows
         warnings.append(f"its provider rules pass the cap of {cap} flows; the rest are deferred")
