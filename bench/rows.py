@@ -50,12 +50,14 @@ def one_port_rows(counts: Sequence[int], size: Callable[[int], int] = int) -> It
         for count in counts:
             key, title = f"{order.lower()}-{count}", f"{order} first, {size(count):,} rules"
             sides = _sides(scenario, contenders, Workload(1, size(count)))
-            yield Row(key, title, sides, targets, trials=5 if targets else 3)
+            beside_ovn = [_at_most(DHCP, 1, _OVN)] if key == "state-10" else []
+            yield Row(key, title, sides, [*targets, *beside_ovn], trials=5 if targets else 3)
 
 
 def _at_once(workload: Workload) -> Row:
     title = f"{workload.port_count} ports at once, one group of {workload.rule_count:,} rules"
     targets = [_ahead(DHCP, 15), _ahead(RULES, 15), _ahead(binding.FLOWS, 20)]
+    targets.append(_at_most(DHCP, 2, _FLOOR))
     return Row("at-once", title, _sides(binding.state_first, CONTENDERS, workload), targets)
 
 

@@ -4,7 +4,20 @@ from contextlib import suppress
 from pathlib import Path
 from struct import pack
 
-from portwright.model import InvalidState, encode_document, read_documents, salvage_document
+from portwright.features.dhcp import frames as dhcp_frames
+from portwright.features.dhcp.function import DhcpResponder
+from portwright.features.dhcp.service import Lease, Service
+from portwright.model import (
+    DhcpOption,
+    InvalidState,
+    Network,
+    Port,
+    Subnet,
+    encode_document,
+    encode_option,
+    read_documents,
+    salvage_document,
+)
 from portwright.openflow import (
     ProtocolError,
     decode_match,
@@ -16,6 +29,10 @@ from portwright.openflow import (
 )
 from portwright.openflow.errors import error_name
 from portwright.ovsdb import OvsdbError, jsonrpc
+from portwright.pipeline import Answer, BoundPort, PacketEvent
+from portwright.policy import Directory
+from tests.features.dhcp import messages
+from tests.support.states import A6, A
 
 _PARSERS = (
     error_name,
@@ -73,6 +90,52 @@ def state(data):
         assert sorted(again, key=repr) == sorted(objects, key=repr)
 
 
+def _served_port():
+    port, four, six = (
+        Port("a", "n", A.mac),
+        Subnet("4", "n", "10.0.0.0/8"),
+        Subnet("6", "n", "::/0"),
+    )
+    service = Service((Lease(A.ip, four),), (Lease(A6.ip, six),), (six,))
+    return BoundPort(port, Network("n"), Directory().policy(port), data=(service,))
+
+
+_SERVED = _served_port()
+
+
+def dhcp(data):
+    """Any frame gets no answer, or a whole datagram that fits the link."""
+    for topic in ("v4", "v6"):
+        for reply in DhcpResponder().on_packet(PacketEvent(topic, data, _SERVED, None, None)):
+            if isinstance(reply, Answer):
+                assert len(reply.frame) <= 1514
+                dhcp_frames.read_udp(reply.frame)
+
+
+def dhcp_option(data):
+    name, _, value = data.decode(errors="replace").partition("=")
+    for version in (4, 6):
+        try:
+            assert len(encode_option(DhcpOption(name, value, version)).value) <= 255
+        except ValueError as error:
+            assert str(error).startswith(("opt_name: ", "opt_value: "))
+
+
+def _dhcp_seeds():
+    server = 2, b"\0\3\0\1" + DhcpResponder().settings.mac
+    options = {50: messages.packed(A.ip), 55: b"\1\3y", 57: b"\5\0", 61: b"me", 77: b"iPXE"}
+    return [
+        *(messages.request4(A, type_, options) for type_ in (1, 3, 4, 8)),
+        *(messages.request6(A6, type_, messages.association(A6.ip)) for type_ in (1, 4, 6, 11)),
+        messages.request6(A6, messages.RENEW, server, messages.association("::2"), (25, bytes(12))),
+    ]
+
+
+def _dhcp_option_seeds():
+    return b"""tag:!ipxe,67=boot 121=10.0.0.0/8,10.0.0.1 mtu=1400 domain-search=a.b,c 224=01:ff
+        dns-server=[::1],::2 bootfile-param=a,b ntp-server=10.0.0.1""".split()
+
+
 def _openflow_seeds():
     match = encode_match([fields.IN_PORT.eq(1), fields.ETH_TYPE.eq(0x800), fields.CT_MARK.eq(1, 1)])
     body = wire.padded(pack("!HH", 1, 4 + len(match)) + match) + pack("!HH4x", 0, 4)
@@ -105,6 +168,8 @@ def _state_seeds():
 
 
 TARGETS = {
+    "dhcp": (dhcp, _dhcp_seeds),
+    "dhcp-option": (dhcp_option, _dhcp_option_seeds),
     "openflow": (openflow, _openflow_seeds),
     "ovsdb": (ovsdb, _ovsdb_seeds),
     "state": (state, _state_seeds),

@@ -6,7 +6,7 @@ import pytest
 
 from fuzz.targets import TARGETS
 
-ROUNDS = {"openflow": 5000, "ovsdb": 3000, "state": 500}
+ROUNDS = {"dhcp": 5000, "dhcp-option": 3000, "openflow": 5000, "ovsdb": 3000, "state": 500}
 
 
 def mutated(data, chance):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bench.workload import PEER, Group, Port, Rule, Workload
+from bench.workload import PEER, SUBNET, Group, Port, Rule, Workload
 from portwright.testing import Sandbox
 
 from .base import Agent
@@ -15,13 +15,15 @@ _MEMBERS = "members"
 
 class Portwright(Agent):
     name = "Portwright"
+    answers_dhcp = True
 
     def __init__(self, box: Sandbox) -> None:
         super().__init__(box)
         self.process = box.start_agent()
         self.pids.append(self.process.pid)
         peer = _port(PEER, device_owner="network:dhcp")
-        self.process.apply({"networks": [{"id": "net"}], "ports": [peer]})
+        subnet = {"id": "v4", "network_id": "net", "cidr": SUBNET, "gateway_ip": PEER.endpoint.ip}
+        self.process.apply({"networks": [{"id": "net"}], "subnets": [subnet], "ports": [peer]})
 
     def prepare(self, workload: Workload) -> Callable[[], object]:
         return self._poster("/v1/apply", _state(workload))

@@ -75,7 +75,7 @@ class Engine:
         self._store = store
         self._stored_bindings = contents.bindings
         self._submitting = asyncio.Lock()
-        self.records.listeners.append(lambda id_, _: self._tell_features([("ports", id_)]))
+        self.records.watchers.append(lambda id_: self._tell_features([("ports", id_)]))
         for running in self.features.values():
             for function in running.feature.functions:
                 self.reconciler.packets.receivers[function.name] = running.offer

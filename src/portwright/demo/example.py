@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from portwright.model import AddressGroup, FixedIp, Network, Port, Rule, SecurityGroup, StateObject
+from portwright.model import (
+    AddressGroup,
+    FixedIp,
+    Network,
+    Port,
+    Rule,
+    SecurityGroup,
+    StateObject,
+    Subnet,
+)
 from portwright.policy import TCP
 
 from .ports import Cast
@@ -57,6 +66,7 @@ def _objects() -> list[StateObject]:
     ssh = _ingress("ssh", 22, remote_address_group_id="offices")
     return [
         Network("shop"),
+        Subnet("shop4", "shop", "192.0.2.0/24", dns_nameservers=("192.0.2.53",)),
         AddressGroup("offices", addresses=("198.51.100.0/24",)),
         SecurityGroup("operator", tier="hardening", apply_to="all", rules=(no_mail,)),
         SecurityGroup("base", rules=(Rule("egress", id="out"),)),

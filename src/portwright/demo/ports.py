@@ -1,7 +1,7 @@
 """Who takes part in the demo: a guest for each local port, and one helper for each network.
 
-A helper is a trusted port of the demo's own. It serves DHCP, and plays every address that no guest
-on its network has. No I/O.
+A helper is a trusted port of the demo's own. It plays every address that no guest on its network
+has. No I/O.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 from itertools import count
 
-from portwright.model import Port, Rule, StateObject
+from portwright.model import FixedIp, Port, Rule, StateObject, Subnet
 from portwright.policy import Directory, Filtering, PolicyError
 from portwright.testing.metadata import names_metadata
 
@@ -38,9 +38,35 @@ class Cast:
         self.elsewhere = len(self.state.ports) - len(local)
         self.left_out = local[MAX_GUESTS:]
         self._taken: set[tuple[str, str]] = set()
+        for subnet in self.state.subnets.values():
+            # The agent's DHCP server answers for this address, so no helper can play it.
+            if (
+                subnet.enable_dhcp
+                and subnet.gateway_ip is None
+                and not subnet.cidr.endswith(("/31", "/32"))
+            ):
+                self._taken.add((subnet.network_id, subnet.cidr.partition("/")[0]))
         self.actors = {port.id: self._actor(port) for port in local[:MAX_GUESTS]}
         networks = dict.fromkeys(actor.port.network_id for actor in self.actors.values())
         self.helpers = dict(zip(networks, self._helpers(networks), strict=True))
+
+    def missing_subnets(self) -> Iterator[Subnet]:
+        """A subnet for each guest's IPv4 address that has none, so that the agent leases it."""
+        ids = (id_ for n in count(1) if (id_ := f"demo-subnet-{n}") not in self.state.subnets)
+        for actor in self.actors.values():
+            if (address := actor.address(4)) and self._subnet_of(actor.port, address) is None:
+                yield Subnet(next(ids), actor.port.network_id, f"{address}/32")
+
+    def leased_address(self, actor: Actor) -> str | None:
+        """The address that the actor's guest gets from DHCP. All its others are set by hand."""
+        address, fixed = actor.address(4), (each.ip_address for each in actor.port.fixed_ips)
+        if address is None or address != next((each for each in fixed if "." in each), None):
+            return None
+        subnet = self._subnet_of(actor.port, address)
+        return address if subnet is None or subnet.enable_dhcp else None
+
+    def _subnet_of(self, port: Port, address: str) -> Subnet | None:
+        return FixedIp(address).subnet_among(self.state.subnets_of(port.network_id))
 
     def on_network(self, network: str) -> list[Actor]:
         return [actor for actor in self.actors.values() if actor.port.network_id == network]
@@ -79,5 +105,5 @@ class Cast:
             address = next(
                 a for a in map(str, _HELPER_ADDRESSES.hosts()) if self.is_free(network, a)
             )
-            port = Port(next(ids), network, next(macs), device_owner="network:dhcp")
+            port = Port(next(ids), network, next(macs), device_owner="network:demo")
             yield Actor(port, (address,))

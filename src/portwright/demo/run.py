@@ -56,14 +56,11 @@ class _Stage:
         later = {actor.port.id for actor in heavy}
         ports = [port for port in cast.state.ports.values() if port.id not in later]
         others = [value for value in cast.state if value is not cast.state.ports.get(value.id)]
+        others += cast.missing_subnets()
         self._apply([*others, *ports, *(helper.port for helper in cast.helpers.values())])
         self._agent.wait()
-        for network, helper in cast.helpers.items():
-            actors = cast.on_network(network)
-            hosts = {a.port.mac_address: address for a in actors if (address := a.address(4))}
+        for helper in cast.helpers.values():
             self._plug(helper)
-            if hosts:
-                self._guests[helper.port.id].serve_dhcp(hosts)
         for actor in cast.actors.values():
             if actor.port.id not in later:
                 self._boot(actor)
@@ -92,7 +89,7 @@ class _Stage:
         return [self._result(actor) for actor in self._cast.actors.values()]
 
     def _guest(self, actor: Actor) -> Guest:
-        leased = actor.address(4) if actor.port.id in self._cast.actors else None
+        leased = self._cast.leased_address(actor)
         static = [address for address in actor.addresses if address != leased]
         port = actor.port
         return self._box.add_composed_guest(port.id, port.mac_address, static, plug=False)
@@ -112,7 +109,7 @@ class _Stage:
 
     def _boot(self, actor: Actor) -> None:
         guest, is_up = self._guests[actor.port.id], self._plug(actor)
-        if address := actor.address(4):
+        if address := self._cast.leased_address(actor):
             if is_up:
                 self._leases[actor.port.id] = guest.lease().time
             else:

@@ -26,7 +26,8 @@ class Context(Protocol):
     async def changed(self) -> set[Key]:
         """Waits for changes, and returns the keys that have changed since the last call.
 
-        A port that comes up or goes down counts as changed. The first call returns every key.
+        A port counts as changed when it comes up, goes down, or has been compiled again, as it is
+        for new `port_data`. The first call returns every key.
         """
 
     async def apply(self, put: Iterable[StateObject] = (), remove: Iterable[Key] = ()) -> None:

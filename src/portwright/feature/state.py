@@ -2,7 +2,7 @@
 
 from typing import Protocol, TypeVar
 
-from portwright.model import Key, Port, StateObject
+from portwright.model import Key, Port, StateObject, Subnet
 
 _Object = TypeVar("_Object", bound=StateObject)
 
@@ -28,6 +28,12 @@ class StateView(Protocol):
 
     def referring_to(self, key: Key, kind: type[_Object]) -> list[_Object]:
         """The objects of a kind that refer to a key such as `("ports", "web-1")`, by id."""
+
+    def subnets_of(self, network_id: str) -> tuple[Subnet, ...]:
+        """A network's subnets, by id."""
+
+    def ports_with_address(self, network_id: str, address: str) -> list[Port]:
+        """The ports of any host that have this fixed IP on a network, by id."""
 
     def loaded(self, kind: type[_Object], id_: str) -> _Object | None:
         """The latest version of one of the feature's objects whose `items` are all in the switch.

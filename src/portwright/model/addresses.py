@@ -47,8 +47,8 @@ def host_address(raw: object) -> str:
     return _unpack(packed)
 
 
-def next_hop(raw: object) -> str:
-    """A host's address, or all zeros for "on this link"."""
+def host_or_zero(raw: object) -> str:
+    """A host's address, or all zeros, which is "on this link" as a next hop and "none" for DNS."""
     return given if (given := text(raw).strip()) in ("0.0.0.0", "::") else host_address(raw)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from portwright.agent.config import Config
-from portwright.model import Change, Key, Port, State, StateObject, key_of
+from portwright.model import Change, Key, Port, State, StateObject, Subnet, key_of
 
 _Call = TypeVar("_Call", bound=Hashable)
-# One object, a whole kind, those of a kind that refer to a key, or an object's loaded version.
+# One object, a whole kind, those of a kind that refer to a key, the ports that have an address, or
+# an object's loaded version.
 Read = tuple[str, ...]
 
 
@@ -44,6 +45,9 @@ class Dependencies(Generic[_Call]):
         new = {key_of(value): value for value in change.put}
         for key in (*change.remove, *new):
             yield from (("object", *key), ("kind", key[0]))
+            for port in (state.get(key), new.get(key)):
+                if isinstance(port, Port):
+                    yield from (("ip", port.network_id, ip.ip_address) for ip in port.fixed_ips)
             if key[0] in self._referring_kinds:
                 for value in filter(None, (state.get(key), new.get(key))):
                     yield from (("referring", key[0], *target) for target in value.references())
@@ -85,6 +89,14 @@ class RecordingView:
         self._note(("referring", section, *key))
         users = sorted(user for user in self._state.users_of(key) if user[0] == section)
         return list(map(self._state.get, users))
+
+    def subnets_of(self, network_id: str) -> tuple[Subnet, ...]:
+        self._note(("referring", "subnets", "networks", network_id))
+        return self._state.subnets_of(network_id)
+
+    def ports_with_address(self, network_id: str, address: str) -> list[Port]:
+        self._note(key := ("ip", network_id, address))
+        return [self._state.ports[id_] for _, id_ in sorted(self._state.users_of(key))]
 
     def loaded(self, kind: type[Any], id_: str) -> Any:
         key = kind.section, id_

@@ -27,6 +27,8 @@ class Records:
     def __init__(self) -> None:
         self.ports: dict[str, PortRecord] = {}
         self.listeners: list[Listener] = []
+        # Told a port's id whenever the switch has confirmed anything of it, new phase or not.
+        self.watchers: list[Callable[[str], None]] = []
         self._plugged: dict[str, float] = {}
 
     def device_changed(self, id_: str, *, present: bool) -> None:
@@ -45,6 +47,7 @@ class Records:
         record = self.ports.setdefault(id_, PortRecord())
         if id_ in self._plugged:
             record.timeline["plugged"] = self._plugged[id_]
+        self._tell_watchers(id_)
         if not is_new and (record.phase, record.error) == (phase, error):
             return
         record.phase, record.error = phase, error
@@ -59,6 +62,11 @@ class Records:
     def remove(self, id_: str) -> None:
         if self.ports.pop(id_, None) is not None:
             self._tell(id_, None)
+            self._tell_watchers(id_)
+
+    def _tell_watchers(self, id_: str) -> None:
+        for watcher in self.watchers:
+            watcher(id_)
 
     def _tell(self, id_: str, record: PortRecord | None) -> None:
         for listener in self.listeners:

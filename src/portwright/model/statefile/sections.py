@@ -212,9 +212,10 @@ def _dhcp_options(raw: object) -> tuple[DhcpOption, ...]:
     return tuple(map(option, entries))
 
 
+_HOST_OR_ZERO = Scalar(addresses.host_or_zero, **HOST_ADDRESS.schema())
 _ROUTE = _part(
     HostRoute,
-    {"destination": PREFIX, "nexthop": Scalar(addresses.next_hop, **HOST_ADDRESS.schema())},
+    {"destination": PREFIX, "nexthop": _HOST_OR_ZERO},
     "destination nexthop",
 )
 _IPV6_MODES = dict.fromkeys(
@@ -260,7 +261,7 @@ _CORE_RECORDS: dict[Kind, Record] = {
             "ip_version": OnlyNull(one_of_numbers(4, 6)),
             "enable_dhcp": OnlyNull(BOOLEAN),
             "gateway_ip": Nullable(HOST_ADDRESS),
-            "dns_nameservers": ListOf(HOST_ADDRESS, limits.MAX_SUBNET_ENTRIES),
+            "dns_nameservers": ListOf(_HOST_OR_ZERO, limits.MAX_SUBNET_ENTRIES),
             "host_routes": ListOf(_ROUTE, limits.MAX_SUBNET_ENTRIES),
             **_IPV6_MODES,
         },
