@@ -27,6 +27,7 @@ Owner: TypeAlias = Literal["nobody", "us", "another"]
 # Neither ours nor the stock agent's, so whichever starts next takes these flows for stale ones.
 PROVISIONAL_COOKIE = int.from_bytes(b"released")
 _HIGHEST_PRIORITY = 0xFFFF
+_ATTEMPTS_WHEN_FORBIDDEN = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,8 +107,20 @@ async def database_of(config: Config) -> AsyncIterator[Database]:
 @asynccontextmanager
 async def bridge_of(config: Config, bridge: str) -> AsyncIterator[Connection]:
     path = config.ovs_rundir / f"{bridge}.mgmt"
+    # The switch makes this socket anew when the bridge's protocols or controllers change, and a
+    # user other than root is given access to it a moment later.
+    refused: list[BaseException] = []
+
+    def note(error: BaseException) -> None:
+        refused.append(error)
+        if len(refused) == _ATTEMPTS_WHEN_FORBIDDEN:
+            raise error
+
+    opening = retry(
+        lambda: Connection.open(path), (PermissionError,), pauses=(0.02, 0.5), on_failure=note
+    )
     try:
-        with closing(await Connection.open(path)) as connection:
+        with closing(await opening) as connection:
             yield connection
     except OSError as error:
         raise AgentError(why_unusable(path, error)) from None

@@ -10,8 +10,6 @@ from oslo_concurrency import lockutils
 from oslo_config import cfg
 from oslo_messaging import opts
 
-from portwright.agent.errors import ConfigError
-
 _RABBIT = "oslo_messaging_rabbit"
 
 
@@ -20,11 +18,7 @@ def register_options(oslo: cfg.ConfigOpts) -> None:
 
 
 def obstacles(oslo: cfg.ConfigOpts) -> list[str]:
-    try:
-        found = [*_queue_obstacles(oslo), *_tls_obstacles(oslo)]
-    except cfg.Error as error:
-        raise ConfigError(str(error)) from None
-    return [f"[{_RABBIT}] {line}" for line in found]
+    return [f"[{_RABBIT}] {line}" for line in (*_queue_obstacles(oslo), *_tls_obstacles(oslo))]
 
 
 def keep_off_the_agents_queues(oslo: cfg.ConfigOpts) -> None:

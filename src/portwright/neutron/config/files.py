@@ -1,5 +1,6 @@
 """Reads the stock agent's files and flags, with the same library as it does."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -20,6 +21,7 @@ from .options import OPTIONS, Key
 from .redact import without_credentials
 from .stock import Settings, Stock
 
+_WRONG_VALUE = re.compile(r"Value for option (\S+) .*? is not valid: (.*)")
 _STATE_PATH = cfg.StrOpt("state_path", default="/var/lib/neutron", help="What $state_path means.")
 # Flags that the stock agent takes, and that `preflight` lists as having no effect.
 _MOOT_FLAGS = ("log_config_append", "log_date_format")
@@ -48,7 +50,10 @@ def read_setup(arguments: Sequence[str]) -> Setup:
     for adapter in adapters.enabled.values():
         stock.claim(adapter.options, filter(None, [adapter.extension]), adapter.overrides)
     config = adapters.configure(stock.config(base, own))
-    unsupported = stock.unsupported() + broker.obstacles(cfg.CONF)
+    try:
+        unsupported = stock.unsupported() + broker.obstacles(cfg.CONF)
+    except cfg.Error as error:
+        raise ConfigError(_explain(error)) from None
     return Setup(config, stock.settings(), unsupported, cfg.CONF, stock, adapters)
 
 
@@ -71,7 +76,7 @@ def read_stock(arguments: Sequence[str]) -> Stock:
         place = str(error).partition(", ")[0]
         raise ConfigError(f"{without_credentials(place)}: not a section or a setting") from None
     except (cfg.Error, OSError, UnicodeError) as error:
-        raise ConfigError(without_credentials(str(error))) from None
+        raise ConfigError(_explain(error)) from None
     written |= {
         ("DEFAULT", name): oslo[name]
         for name in _MOOT_FLAGS
@@ -102,6 +107,15 @@ def _value(oslo: cfg.ConfigOpts, key: Key, written: dict[Key, str]) -> Any:
         return opt.default
     try:
         return (oslo if section == "DEFAULT" else oslo[section])[name]
-    except (cfg.Error, cfg.NoSuchOptError) as error:
-        cause = str(error).rpartition(" is not valid: ")[2]
-        raise ConfigError(f"[{section}] {name}: {without_credentials(cause)}") from None
+    except cfg.Error as error:
+        raise ConfigError(f"[{section}] {_explain(error, name)}") from None
+
+
+def _explain(error: Exception, name: str = "") -> str:
+    """oslo's message, without the Python objects that it prints."""
+    cause = without_credentials(str(error))
+    if wrong := _WRONG_VALUE.match(cause):
+        return "{}: {}".format(*wrong.groups())
+    if isinstance(error, cfg.NoSuchOptError):
+        cause = "a $ in a value names no known setting; write $$ for a dollar sign"
+    return f"{name}: {cause}" if name else cause
