@@ -45,7 +45,12 @@ PRAGMA journal_mode = WAL;
 """
 _LARGEST_IDLE_WAL = 8 * 2**20
 # These say that the disk has failed us, not that the store is damaged.
-_DISK_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+_DISK_ERRORS = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+)
 _decode_overlay = msgspec.json.Decoder(Overlay).decode
 _decode_tunnel = msgspec.json.Decoder(TunnelEntry).decode
 
@@ -83,7 +88,7 @@ class Store:
             os.close(self._lock)
             if isinstance(error, BlockingIOError):
                 raise AgentError(f"another agent is using {directory}") from None
-            raise AgentError(f"cannot open the store {self.path}: {error}") from None
+            raise AgentError(f"cannot open the store {self.path}: {self._cause(error)}") from None
 
     def close(self) -> None:
         self._db.close()
@@ -101,7 +106,9 @@ class Store:
             )
         except (sqlite3.Error, ValueError, TypeError, msgspec.DecodeError) as error:
             if _is_disk_error(error):
-                raise AgentError(f"cannot read the store {self.path}: {error}") from None
+                raise AgentError(
+                    f"cannot read the store {self.path}: {self._cause(error)}"
+                ) from None
             raise self.damaged(error) from None
 
     def damaged(self, cause: object) -> AgentError:
@@ -164,7 +171,18 @@ class Store:
                 self._db.execute("BEGIN IMMEDIATE")
                 yield self._db
         except sqlite3.Error as error:
-            raise AgentError(f"cannot write to {self.path}: {error}; nothing was changed") from None
+            raise AgentError(
+                f"cannot write to {self.path}: {self._cause(error)}; nothing was changed"
+            ) from None
+
+    def _cause(self, error: Exception) -> str:
+        """SQLite says only "disk I/O error" or "unable to open" of a place that is read-only."""
+        for path in filter(Path.exists, (self.path.parent, self.path)):
+            if os.statvfs(path).f_flag & os.ST_RDONLY:
+                return f"{path} is on a read-only file system, or outside a unit's ReadWritePaths"
+            if not os.access(path, os.W_OK):
+                return f"user {os.geteuid()} has no permission to write to {path}"
+        return str(error)
 
     def _connect(self) -> sqlite3.Connection:
         connect = partial(sqlite3.connect, self.path, isolation_level=None, check_same_thread=False)
