@@ -101,6 +101,24 @@ class FloodBucket(Struct, frozen=True):
     ip_version: int
 
 
+class Tunnel(Struct, frozen=True):
+    """The tunnel port that carries what `CopyToPeer` sends, and the list of all its peers."""
+
+    ofport: int
+    flood_list: Hashable
+
+
+class FeaturePort(Struct, frozen=True):
+    """A feature's `SwitchPort`, once the switch has numbered it."""
+
+    name: str
+    ofport: int
+
+
+def switch_port_label(name: str) -> Hashable:
+    return "switch port", name
+
+
 class Item(Struct, frozen=True, gc=False):
     """One member of a feature's large set. Only that feature's `functions` are asked about it."""
 
@@ -110,7 +128,9 @@ class Item(Struct, frozen=True, gc=False):
 
 
 # What is known by its value alone, and so is added or removed but never changed.
-Piece: TypeAlias = Clause | Member | Item | RemotePort | Uplink | Segment | FloodBucket
+Piece: TypeAlias = (
+    Clause | Member | Item | RemotePort | Uplink | Segment | FloodBucket | Tunnel | FeaturePort
+)
 
 
 @dataclass(slots=True)

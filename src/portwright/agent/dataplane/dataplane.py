@@ -82,6 +82,7 @@ class Dataplane:
         devices = self.devices.update(changes)
         self._plug(devices)
         self.uplinks.set_interfaces(self.devices.interfaces)
+        self.uplinks.set_feature_ports(changes)
         return devices
 
     @property

@@ -26,6 +26,8 @@ from .item_sets import ItemSet, Progress
 
 log = logging.getLogger(__name__)
 
+# The key in `external_ids` that names the feature to which a switch port belongs.
+OWNER = "portwright-feature"
 MAX_RESOURCES = 10_000
 # Listing an item costs a fraction of compiling its flow.
 _LISTED_PER_FLOW = 4

@@ -15,9 +15,10 @@ from portwright.agent.switch.uplink_ports import patch_name, tunnel_name
 from portwright.model import Change, Key, Network, Port, State, key_of
 from portwright.network_types import is_tunnelled, type_driver
 from portwright.ovsdb import Interface
-from portwright.pipeline.subjects import Batch, Segment, Uplink
+from portwright.pipeline.subjects import Batch, FeaturePort, Piece, Segment, Tunnel, Uplink
 
 from .deferred_queue import Backlog, DeferredQueue
+from .features import OWNER
 from .tunnels import (
     MAX_FLOOD,
     FdbEntry,
@@ -60,7 +61,8 @@ class Uplinks:
         self._tunnels = {name: tunnel_name(name) for name in settings.tunnels}
         self._own_end = settings.tunnel_end(settings.local_ip or "")
         self._ofports: dict[str, int] = {}
-        self._physical_sent: set[Uplink] = set()
+        self._feature_ports: dict[str, FeaturePort] = {}
+        self._exits_sent: set[Piece] = set()
         self._peers: Counter[tuple[str, int]] = Counter()
         self._peer_backlog = TunnelBacklog(awaited=True)
         self._all_peers = {
@@ -86,7 +88,7 @@ class Uplinks:
     def start_over(self, queue: DeferredQueue) -> None:
         """Forgets what was sent, for a switch that is empty. From now on it uses this queue."""
         self._queue = queue
-        self._physical_sent.clear()
+        self._exits_sent.clear()
         self._claims.clear()
         self._peer_backlog = TunnelBacklog(awaited=True)
         self._peer_backlog.want(self._peer_uplinks(self._peers))
@@ -123,6 +125,19 @@ class Uplinks:
             self._ofports = ofports
             self._peer_backlog.want(self._peer_uplinks(self._peers))
             self._touch_all()
+
+    def set_feature_ports(self, changes: Mapping[str, Interface | None]) -> None:
+        """Notes the ports that features have made for their own flows to send to."""
+        for name, interface in changes.items():
+            old = self._feature_ports.pop(name, None)
+            if (
+                interface
+                and OWNER in interface.external_ids
+                and not interface.iface_id
+                and interface.ofport is not None
+            ):
+                self._feature_ports[name] = FeaturePort(name, interface.ofport)
+            self._host_dirty |= old != self._feature_ports.get(name)
 
     def fill(self, batch: Batch) -> None:
         """Adds what the provider lane must change, and queues the rest."""
@@ -231,14 +246,18 @@ class Uplinks:
     # Turning the counts into what the flow manager takes.
 
     def _fill_host(self, batch: Batch) -> None:
-        physical = {
+        exits: set[Piece] = {
             Uplink(f"physical network {network}", self._ofports[patch])
             for network, patch in self._patches.items()
             if patch in self._ofports
         }
-        batch.remove += self._physical_sent - physical
-        batch.add += physical - self._physical_sent
-        self._physical_sent = physical
+        exits.update(self._feature_ports.values())
+        for name, port in list(self._tunnels.items())[:1]:
+            if port in self._ofports:
+                exits.add(Tunnel(self._ofports[port], self._all_peers[name].name))
+        batch.remove += self._exits_sent - exits
+        batch.add += exits - self._exits_sent
+        self._exits_sent = exits
         for name, flood_list in self._all_peers.items():
             flood_list.fill(batch, self._ofports.get(self._tunnels[name]))
         self._queue.update(self._peer_backlog)

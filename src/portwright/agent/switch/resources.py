@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from portwright.agent.config import Config
-from portwright.agent.dataplane.features import Call
+from portwright.agent.dataplane.features import OWNER, Call
 from portwright.feature import SwitchPort
 from portwright.ovsdb import Database, OvsdbError
 from portwright.ovsdb.changes import WantedPort
@@ -29,7 +29,6 @@ from portwright.ovsdb.notation import (
 
 log = logging.getLogger(__name__)
 
-OWNER = "portwright-feature"
 _RETRY = 0.5
 _WATCHED = {
     "Bridge": [{"columns": ["name"]}],

@@ -20,11 +20,13 @@ from portwright.pipeline.matches import on_port
 from portwright.pipeline.stages import Attachment, Deflector, Stage
 from portwright.pipeline.subjects import (
     BoundPort,
+    FeaturePort,
     FloodBucket,
     Item,
     Piece,
     RemotePort,
     Segment,
+    Tunnel,
     Uplink,
 )
 from portwright.pipeline.tables import Flow
@@ -71,6 +73,8 @@ _SCOPES: dict[type, Callable[[Any], Scope]] = {
     # No port is closed for the sake of another host.
     RemotePort: lambda remote: Scope("uplink", remote.vtep),
     FloodBucket: lambda bucket: Scope("uplink", str(bucket.flood_list)),
+    Tunnel: lambda _: Scope("uplink", "tunnel"),
+    FeaturePort: lambda port: Scope("uplink", port.name),
     Uplink: lambda uplink: Scope("uplink", uplink.name),
 }
 
@@ -285,6 +289,8 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
         Flood: [(deflector, lambda flood: deflector.flood_flows(flood.network, flood.chunks))],
         BoundPort: overriding("port_flows"),
         Attachment: of_stages("attachment_flows"),
+        Tunnel: of_stages("tunnel_flows"),
+        FeaturePort: of_stages("feature_port_flows"),
         Uplink: of_stages("uplink_flows"),
         Segment: of_stages("segment_flows"),
         FloodBucket: of_stages("bucket_flows"),
