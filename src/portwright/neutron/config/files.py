@@ -117,5 +117,5 @@ def _explain(error: Exception, name: str = "") -> str:
     if wrong := _WRONG_VALUE.match(cause):
         return "{}: {}".format(*wrong.groups())
     if isinstance(error, cfg.NoSuchOptError):
-        cause = "a $ in a value names no known setting; write $$ for a dollar sign"
+        cause = f"${error.opt_name} names no known setting; write $$ for a dollar sign"
     return f"{name}: {cause}" if name else cause

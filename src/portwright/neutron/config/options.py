@@ -63,7 +63,7 @@ _ROWS = (
     # ---- Followed ----
     *_followed(
         "DEFAULT",
-        cfg.StrOpt("host", default=socket.gethostname()),
+        cfg.StrOpt("host", default=socket.gethostname(), regex=r"^\S+$"),
         cfg.IntOpt("rpc_response_max_timeout", default=600, min=1),
         cfg.IntOpt("rpc_resources_processing_step", default=20, min=1),
         "state_path transport_url control_exchange rpc_response_timeout rpc_ping_enabled",

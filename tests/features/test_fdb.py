@@ -1,0 +1,59 @@
+"""The MACs of local ports in a shared NIC's filter. A veth stands in for the NIC."""
+
+import re
+
+import pytest
+
+from portwright.agent.errors import ConfigError
+from portwright.testing import wait_until
+from tests.support.states import A, B, C, network, port, state
+from tests.support.stock_files import setup_of
+
+SETTINGS = 'extensions = ["fdb"]\n[extension.fdb]\ndevices = {wire = ["nic", "absent"]}'
+
+
+def vlan(id_, tag):
+    where = {"provider:physical_network": "wire", "provider:segmentation_id": tag}
+    return network(id_, **{"provider:network_type": "vlan"}, **where)
+
+
+def test_a_nic_knows_the_ports_of_its_physical_network_while_they_are_here(sandbox):
+    def wait_for(*ends):
+        def known():
+            listing = sandbox.run("bridge", "fdb", "show", "dev", "nic").stdout
+            return set(re.findall(r"fa:16\S+", listing))
+
+        wait_until(lambda: known() == {end.mac for end in ends}, f"the NIC to know {ends}")
+
+    sandbox.run("ip", "link", "add", "nic", "type", "veth")
+    agent = sandbox.start_agent(config=SETTINGS)
+    ports = [
+        port("a", network_id="one", device_owner="compute:nova"),
+        port("twin", network_id="two", number=1),
+        port("b", network_id="one"),
+        port("c", network_id="one", device_owner="network:router_gateway"),
+        port("d"),
+    ]
+    agent.apply(state(vlan("one", 1), vlan("two", 2), *ports))
+    _, twin, b, _, _ = sandbox.add_wires(["a", "twin", "b", "c", "d"])
+    for id_ in ("a", "twin", "b", "c", "d"):
+        agent.wait_for(id_, "complete")
+    wait_for(A, B)
+    wait_until(lambda: "absent lacks 2 of its MACs" in agent.cli("status").stdout, "the warning")
+
+    agent.delete("ports", "a")
+    b.unplug()
+    wait_for(A)
+    agent.apply(state(vlan("one", 1), port("c", network_id="one")))
+    twin.unplug()
+    wait_for(C)
+
+
+def test_the_stock_extension_turns_it_on():
+    setup = setup_of(extensions="fdb", shared_physical_device_mappings="wire:eth0, wire:eth1")
+    assert (setup.unsupported, setup.stock.no_effect()) == ([], [])
+    assert "fdb" in setup.config.extensions
+    assert setup.config.extension["fdb"] == {"devices": {"wire": ["eth0", "eth1"]}}
+    for wrong in ("", "eth0"):
+        with pytest.raises(ConfigError, match="NETWORK:DEVICE"):
+            setup_of(extensions="fdb", shared_physical_device_mappings=wrong)
