@@ -118,6 +118,13 @@ class Host:
             words.append(f'external_ids:attached-mac="{port["mac_address"]}"')
         self.box.vsctl(*words)
 
+    def use_ipv6_underlay(self) -> None:
+        """Call it before an agent starts. The server needs `overlay_ip_version = 6`."""
+        self.tunnel_ip = f"2001:db8:ffff::{self.tunnel_ip.rpartition('.')[2]}"
+        self.settings["ovs"]["local_ip"] = self.tunnel_ip
+        self.box.namespace.sysctl({"ipv6/conf/br-underlay/disable_ipv6": 0})
+        self.box.namespace.ip([f"address add {self.tunnel_ip}/64 dev br-underlay nodad"])
+
     def _lay_cables(self, number: int) -> None:
         box, switch = self.box, self._controller.namespace
         switch.ip(
