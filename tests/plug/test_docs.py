@@ -6,6 +6,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from portwright import binding, plug
 
 from .ports import links
@@ -17,22 +19,49 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
+def follow_the_libvirt_guide(sandbox, folder, *starts):
+    """Runs the blocks that begin with these words."""
+    (folder / "state.yaml").write_text(blocks("libvirt.md", "yaml")[0])
+    commands = [block for block in blocks("libvirt.md", "sh") if block.startswith(starts)]
+    assert len(commands) == len(starts)
+    start = f'cd "{folder}"; PATH="{Path(sys.executable).parent}:$PATH:/usr/sbin"'
+    sandbox.run("bash", "-ec", "\n".join([start, *commands]))
+
+
 def test_the_libvirt_guide_gets_as_far_as_the_interface(sandbox, agent, tmp_path):
-    (tmp_path / "state.yaml").write_text(blocks("libvirt.md", "yaml")[0])
-    _agent, *commands = blocks("libvirt.md", "sh")[:4]
-    portwright = f'portwright() {{ "{sys.executable}" -m portwright "$@"; }}'
-    # A daemon would leave the sandbox by `ip netns exec`, so dnsmasq only checks its options.
-    script = "\n".join([f"cd {tmp_path}", portwright, *commands]).replace(
-        "dnsmasq", "dnsmasq --test"
-    )
-    sandbox.run("bash", "-ec", script)
-    assert agent.wait_for("gateway", "complete")
+    follow_the_libvirt_guide(sandbox, tmp_path, "portwright apply", "portwright plug web-1")
     assert agent.wait_for("web-1", "complete")
     # The guide is for the kernel's datapath, which needs no word about checksums.
     printed = re.sub(
         r" *<driver>.*</driver>\n", "", (tmp_path / "web-1-nic.xml").read_text(), flags=re.S
     )
     assert printed == blocks("libvirt.md", "xml")[0]
+
+
+@pytest.mark.slow
+def test_the_guide_s_gateway_lets_a_guest_out_and_nobody_in(sandbox, agent, tmp_path):
+    sandbox.run("iptables", "--policy", "FORWARD", "DROP")  # As Docker leaves it.
+    follow_the_libvirt_guide(sandbox, tmp_path, "portwright apply", "portwright plug gateway")
+    outside = sandbox.add_guest(None, "02:00:00:00:00:01", ["198.51.100.53/24"], plug=False)
+    sandbox.run("ip", "address", "add", "198.51.100.1/24", "dev", outside.name)
+    outside.run("ip", "route", "add", "192.0.2.0/24", "via", "198.51.100.1")
+    guest = sandbox.add_guest("web-1", "fa:16:3e:00:00:01", ["192.0.2.11/24"])
+    guest.run("ip", "route", "replace", "default", "via", "192.0.2.1")
+    for port in ("gateway", "web-1"):
+        agent.wait_for(port, "complete")
+
+    listener = outside.listen(53)
+    assert guest.connects("198.51.100.53", 53, 30)
+    connection, (source, *_) = listener.accept()
+    connection.close()
+    assert source == "::ffff:198.51.100.1"
+
+    guest.listen(80)
+    sandbox.run("busybox", "nc", "-w", "30", "192.0.2.11", "80", "-e", "true")
+    sandbox.run("iptables", "--policy", "FORWARD", "ACCEPT")
+    assert not outside.connects("192.0.2.11", 80, 1)
+    assert "remove veth" in agent.cli("unplug", "gateway").stdout
+    assert "app0" not in links(sandbox)
 
 
 def test_the_python_example_plugs_and_unplugs(sandbox):
