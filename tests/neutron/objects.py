@@ -98,13 +98,14 @@ class Host:
         self.cache = self.desired.cache
         self.asked = []
 
-    def push(self, *resources, deleted=False):
+    def push(self, *resources, deleted=False, lost=False):
         for new in resources:
             self.database = [
                 old for old in self.database if (old.type, old.id) != (new.type, new.id)
             ]
             self.database += [] if deleted else [new]
-            self.desired.push(new, deleted=deleted)
+            if not lost:
+                self.desired.push(new, deleted=deleted)
 
     def sync(self, withhold=()):
         """Answers every query but those of these types or columns. Returns the state's change."""

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from msgspec.structs import replace
 
 from portwright.agent import main as process
+from portwright.agent.health import Link
 from portwright.neutron.config.stock import Settings
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.rpc.objects import OLDEST_VERSIONS
@@ -25,6 +26,8 @@ class Server:
         self.away = False
         self.up = set()
         self.reports = []
+        self.port_reports = []
+        self.asked_if_well = 0
         self.topics = {}
         self.versions = ObjectVersions(OLDEST_VERSIONS)
 
@@ -52,6 +55,7 @@ class Server:
         return "alive"
 
     async def is_well(self):
+        self.asked_if_well += 1
         return not self.away
 
     async def hosted_ports(self, vnic_type):
@@ -69,6 +73,7 @@ class Server:
 
     async def report_ports(self, ids, *, up, refresh):
         self._answer("update_device_list")
+        self.port_reports += [(id_, up) for id_ in ids]
         self.up.update(set(ids) - self.refusing if up else ())
         return [id_ for id_ in ids if id_ in self.refusing]
 
@@ -96,7 +101,7 @@ async def until(condition):
 
 
 @asynccontextmanager
-async def running(folder, server, *features, l2_population=True):
+async def running(folder, server, *features, l2_population=True, alive=True):
     """The engine and the source, once they have the server's state."""
     uplinks = replace(CONFIG.uplinks, l2_population=l2_population)
     paths = {"state_dir": folder, "socket": folder / "s", "ovs_rundir": folder}
@@ -104,6 +109,10 @@ async def running(folder, server, *features, l2_population=True):
     loaded, settings = adapters(*features), Settings(report_interval=0.02)
     server.versions = ObjectVersions(loaded.object_types)
     async with process.opened(config) as engine, asyncio.TaskGroup() as tasks:
+        # There is no switch here, so the test says whether one would answer.
+        link = Link()
+        link.set_error(None if alive else "it hangs")
+        engine.reconciler.liveness.check = lambda: link
         source = Source(engine, server, settings, loaded, {"configurations": {}})
         task = tasks.create_task(source.run())
         await until(source.known.is_set)

@@ -4,6 +4,10 @@ import asyncio
 
 import pytest
 
+from portwright.agent import main as process
+from portwright.agent.errors import AgentError
+from portwright.agent.state.store import Store
+from portwright.neutron import source
 from portwright.neutron.rpc.objects import RULE
 
 from .objects import CONFIG, group, level, network, port, resource, rule, segment
@@ -49,4 +53,104 @@ def test_a_port_whose_report_always_fails_holds_up_no_other(running, network_id)
                 engine.records.set(id_, "complete")
             await until(lambda: "good" in server.up)
 
+    asyncio.run(scenario())
+
+
+def test_the_link_shows_an_outage_with_its_start_and_the_reports_that_wait(running):
+    async def scenario():
+        server = Server(network(), group(), port("a"))
+        async with running(server, l2_population=False) as (engine, _):
+            link = engine.source
+            await until(lambda: link.status()["in_sync"])
+            server.away = True
+            engine.records.set("a", "complete")
+            await until(lambda: not link.connected)
+            cut_off = link.status()
+            assert (cut_off["error"], cut_off["unsent_reports"]) == ("the broker is away", 1)
+            assert cut_off["last_sync"] <= cut_off["since"]
+            server.away = False
+            await until(lambda: link.status()["in_sync"] and not link.unsent_reports())
+            assert (server.up, link.last_sync > cut_off["since"]) == ({"a"}, True)
+
+    asyncio.run(scenario())
+
+
+def test_an_agent_whose_switch_hangs_does_not_report_itself_alive(running):
+    async def scenario():
+        server = Server()
+        async with running(server, alive=False) as (engine, _):
+            await until(lambda: server.asked_if_well > 2)
+            assert (len(server.reports), engine.source.connected) == (1, True)
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(("ignored", "blames_clock"), [(1, False), (3, True)])
+def test_only_reports_that_are_ignored_again_and_again_blame_the_clock(
+    running, caplog, ignored, blames_clock
+):
+    async def scenario():
+        server, answers = Server(), [None] * ignored
+
+        async def report_state(state):
+            return answers.pop() if answers else "alive"
+
+        async with running(server) as (engine, _):
+            server.report_state = report_state
+            await until(lambda: not answers and engine.source.connected)
+
+    asyncio.run(scenario())
+    assert ("clock" in caplog.text) == blames_clock
+
+
+def test_a_push_that_is_lost_without_a_sign_is_caught_by_the_periodic_resync(running, monkeypatch):
+    monkeypatch.setattr(source, "_RESYNC_EVERY", 0.05)
+
+    async def scenario():
+        server = Server(network(), group(), port("a"), rule("r"))
+        async with running(server) as (engine, _):
+            server.database.pop()
+            await until(lambda: not engine.state.security_groups["web"].rules)
+
+    asyncio.run(scenario())
+
+
+def test_a_resync_reports_again_only_what_the_server_lacks_and_one_port_for_its_table(running):
+    async def scenario():
+        ports = [port(id_, status="ACTIVE") for id_ in "abc"]
+        server = Server(network(), group(), *ports, port("missed"))
+        async with running(server) as (engine, _):
+            for id_ in ("a", "b", "c", "missed"):
+                engine.records.set(id_, "complete")
+            await until(lambda: len(server.up) == 4)
+            server.up.clear()
+            server.reconnect()
+            await until(lambda: "missed" in server.up and not engine.source.unsent_reports())
+            assert len(server.up) <= 2
+
+    asyncio.run(scenario())
+
+
+def test_a_full_disk_blocks_no_revocation_and_the_store_catches_up(running, monkeypatch):
+    def full(*arguments):
+        raise AgentError("the disk is full")
+
+    async def scenario():
+        server = Server(network(), group(), port("a"), rule("r"), rule("s"))
+        async with running(server) as (engine, _):
+            monkeypatch.setattr(Store, "save", full)
+            server.push(rule("r"), deleted=True)
+            await until(lambda: len(engine.state.security_groups["web"].rules) == 1)
+        async with process.opened(engine.config) as restarted:
+            assert len(restarted.state.security_groups["web"].rules) == 2
+            assert restarted.keeper.is_behind
+        async with running(server) as (engine, _):
+            assert engine.keeper.is_behind
+            monkeypatch.setattr(Store, "save", save)
+            await engine.keeper.flush()
+        async with process.opened(engine.config) as restarted:
+            assert len(restarted.state.security_groups["web"].rules) == 1
+            assert not restarted.keeper.is_behind
+
+    save = Store.save
     asyncio.run(scenario())

@@ -36,6 +36,7 @@ from .errors import AgentError
 from .features.loading import LoadedFeatures
 from .features.tasks import RunningFeature
 from .features.watchdog import WATCHDOG
+from .health import SourceLink
 from .state import quotas
 from .state.bindings import Bindings, Rows
 from .state.store import Store
@@ -65,6 +66,8 @@ class Engine:
             )
         # Why the control API must not change the state, if another source owns it.
         self.read_only: str | None = None
+        # The link to that source, which keeps it up to date.
+        self.source: SourceLink | None = None
         self.reconciler = Reconciler(config, self.dataplane, self.keeper)
         self.switch = self.reconciler.switch
         self.records = self.reconciler.records

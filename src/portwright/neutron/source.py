@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
+from portwright.agent.health import SourceLink
 from portwright.agent.retry import retry
 from portwright.model import Change, StateObject, key_of
 
@@ -24,7 +25,6 @@ from .config.stock import Settings
 from .errors import Refused, Unreachable
 from .l2pop.tunnels import Tunnels
 from .report.agent_state import AGENT_TYPE, Heartbeat
-from .report.health import Health
 from .report.port_status import Reporter
 from .rpc.objects import OF_GROUP, PORT, RULE, Fields, Resource
 from .rpc.subscriptions import Subscriptions
@@ -75,7 +75,8 @@ class Source:
         self._settings = settings
         self._wake, self._gap, self._in_sync = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._spread = 0.0
-        self._health = Health()
+        self._health = engine.source = SourceLink("Neutron", lambda: self._reporter.unsent)
+        engine.keeper.is_cache = True
         self._desired = desired = DesiredState(engine.config, settings, adapters)
         self._cache = desired.cache
         self._fetcher = Fetcher(server, self._cache, engine.config, self._wake.set)
@@ -175,6 +176,8 @@ class Source:
             self._tell_tasks(PortChanged(id_))
         for listener in self.listeners if ports or networks_changed else ():
             listener()
+        if not self.known.is_set():
+            self._engine.keeper.caught_up()
         self.known.set()
         if self._desired.has_work:
             self._wake.set()

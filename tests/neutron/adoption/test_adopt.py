@@ -8,6 +8,7 @@ import pytest
 
 from lab.processes import write_ini
 from portwright.agent.config import Config
+from portwright.features.qos.neutron import QosAdapter
 from portwright.neutron.adoption.adopt import check_host, mark_adoption, retire_stock
 from portwright.neutron.adoption.host import survey
 from portwright.neutron.config.stock import Settings
@@ -64,7 +65,7 @@ def test_a_forbidden_socket_is_not_blamed_on_a_stopped_switch(sandbox, socket):
 
 
 async def start(config, *, has_state, finish=True):
-    settings = Settings(qos=True)
+    settings = Settings(reset_on_adoption=tuple(QosAdapter.reset_on_adoption.items()))
     found = await survey(config)
     owner = await check_host(config, settings, found)
     await mark_adoption(config, settings, found, owner, has_state=has_state)

@@ -4,6 +4,7 @@ import signal
 
 from lab import PORTWRIGHT, Traffic, endpoint, seed_ports, tcp
 from lab.controller import BROKER_PASSWORD
+from lab.processes import program
 from portwright.testing import frames, wait_until
 
 
@@ -22,6 +23,11 @@ def test_a_change_that_was_lost_with_the_broker_is_caught_up_with(cloud, ours, p
             f"where security_group_id = '{group['id']}' and port_range_min = 22"
         )
         ours.wait_for_log("unreachable", start)
+        wait_until(lambda: not ours.agent.status()["source"]["connected"], "the outage to show", 90)
+        assert (
+            "Neutron does not answer, since"
+            in ours.box.run(program("portwright"), "doctor", check=False).stdout
+        )
         assert first.guest.connects(second.ip, 22, timeout=30)
         cloud.controller.start_broker()
         wait_until(lambda: first.guest.connects(second.ip, 23), "the lost change", timeout=300)

@@ -73,6 +73,20 @@ def test_a_migration_target_is_wired_before_it_is_bound_and_reported_once(cloud,
     assert peer.guest.connects(moved.ip, 22, timeout=30)
 
 
+def test_a_migration_target_is_reported_before_its_tap_exists(cloud, stock, ours):
+    group = cloud.group()
+    port = cloud.port(cloud.network(), stock, [group])
+    seed_rules(cloud.controller, group, map(tcp, range(2000, 2400, 2)))
+    cloud.api.create(f"ports/{port['id']}/bindings", {"host": "ours"})
+    ours.plug([("tap-to-come", port)])
+    wait_until(lambda: heard(cloud, port["id"]), "the report for which Nova waits")
+    status = ours.agent.wait_for(port["id"], "waiting")
+    assert (heard(cloud, port["id"]), status["ofport"], status["pending"]) == (["up"], None, 0)
+
+    ours.box.vsctl("del-port", "tap-to-come")  # The migration is called off.
+    wait_until(lambda: heard(cloud, port["id"]) == ["up", "down"], "the report of its leaving")
+
+
 def test_a_migration_source_leaves_the_report_to_the_target(cloud, ours, pair):
     mover, peer, network, group = pair(ours, ours)
     cloud.api.update("ports", mover.id, {"binding:profile": {"migrating_to": "stock"}})

@@ -15,6 +15,7 @@ from portwright.agent.config import listen_address
 from portwright.agent.dataplane.planner import Phase
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
+from portwright.agent.health import SourceLink
 from portwright.agent.switch.port_status import PortRecord
 
 from .status import phase_of, queue
@@ -40,10 +41,12 @@ class _Readings(Collector):
                 [name], sum(sizes[layout.numbers[t]] for t in layout.tables_of(function))
             )
         yield flows
+        switch = engine.reconciler.liveness.check()
         for name, text, value in (
+            *_source_readings(engine.source),
             ("queue_depth", "Rules and members in the deferred queue.", queue(engine)["pending"]),
             ("quarantined", "Failures of functions.", len(list(engine.manager.quarantine))),
-            ("switch_connected", "1 while the bridge is kept up.", engine.in_control.is_set()),
+            ("switch_connected", "1 while the bridge is kept up.", switch.connected),
         ):
             yield GaugeMetricFamily(f"portwright_{name}", text, value=value)
         repairs = engine.drift.repairs
@@ -52,6 +55,14 @@ class _Readings(Collector):
             for name, text, reading, counter in running.metrics():
                 family = CounterMetricFamily if counter else GaugeMetricFamily
                 yield family(f"portwright_{feature}_{name}".replace("-", "_"), text, value=reading)
+
+
+def _source_readings(source: SourceLink | None) -> Iterator[tuple[str, str, float]]:
+    if source is not None:
+        yield "source_connected", "1 while Neutron answers.", source.connected
+        in_sync = "When the agent was last known to be in sync; 0 if never."
+        yield "source_last_sync_timestamp_seconds", in_sync, source.last_sync or 0
+        yield "source_unsent_reports", "Ports' reports yet to be sent.", source.unsent_reports()
 
 
 class _ErrorCounter(logging.Handler):

@@ -15,7 +15,7 @@ _OPEN = ("provider", "complete")
 
 
 def status(engine: Engine) -> dict[str, Any]:
-    config, planner = engine.config, engine.planner
+    config, planner, liveness = engine.config, engine.planner, engine.reconciler.liveness
     known = (id_ for id_ in sorted(planner.ports) if id_ in engine.state.ports)
     unknown = sorted(set(engine.switch.devices.port_ids()) - planner.ports.keys())
     return {
@@ -23,10 +23,12 @@ def status(engine: Engine) -> dict[str, Any]:
         "switch": {
             "bridge": config.bridge,
             "datapath": engine.switch.datapath,
-            "connected": engine.in_control.is_set() and engine.switch_answers,
-            "database": engine.switch.has_database,
+            "connected": liveness.vswitchd_answers,
+            "database": liveness.database_answers,
+            "since": liveness.check().since,
             "physical": {bridge.name: bridge.connected for bridge in engine.reconciler.physical},
         },
+        **({"source": engine.source.status()} if engine.source else {}),
         "ports": [port_status(engine, id_) for id_ in known],
         "unknown_devices": unknown,
         "queue": queue(engine),

@@ -4,10 +4,11 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from portwright.agent.dataplane.tunnels import TunnelEntry
 from portwright.agent.errors import AgentError
-from portwright.model import Change
+from portwright.model import Change, Key, StateObject, key_of
 from portwright.pipeline.manager.ids import Journal
 
 from .id_journal import IntentLog, Progress
@@ -16,16 +17,27 @@ from .store import Contents, Store
 log = logging.getLogger(__name__)
 
 _SAVE_INTERVAL = 1.0
+# The file is empty, so a full disk still has room for it.
+_BEHIND = "store-is-behind"
 
 
 class StoreKeeper:
-    """`allotments` and `established` are current here and in the intent log at once, and in the
-    store a moment later."""
+    """The store's writer.
+
+    `allotments` and `established` are current here and in the intent log at once, and in the store
+    a moment later. If the store `is_cache` of a server's state, a change that cannot be written is
+    kept for later and not refused, so that a full disk blocks no revocation. The store is then
+    marked as behind, and the next start must not put its old state back into the switch.
+    """
 
     def __init__(self, store: Store, contents: Contents) -> None:
         self.allotments = contents.allotments
         self.established = contents.established
+        self.is_cache = False
         self._store = store
+        self._behind_mark = store.path.parent / _BEHIND
+        self._late_objects: dict[Key, StateObject | None] = {}
+        self._late_bindings: dict[str, bytes | None] = {}
         self._thread = ThreadPoolExecutor(1, "store")
         self._intents = IntentLog(store.path.parent)
         self._unsaved = Progress()
@@ -35,8 +47,30 @@ class StoreKeeper:
         self._recover()
 
     async def save(self, change: Change, bindings: Mapping[str, bytes | None]) -> None:
-        loop = asyncio.get_running_loop()
-        await loop.run_in_executor(self._thread, self._store.save, change, bindings)
+        if not self._has_late_changes:
+            try:
+                return await self._write(change, bindings)
+            except AgentError as error:
+                if not self.is_cache:
+                    raise
+                log.error("%s. Changes still apply, and are stored when there is room", error)
+        with suppress(OSError):
+            self._behind_mark.touch()
+        self._late_objects |= dict.fromkeys(change.remove) | {key_of(v): v for v in change.put}
+        self._late_bindings |= bindings
+        self._due.set()
+        return None
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the store lacks changes that the switch has had, in this run or the last."""
+        return self._has_late_changes or self._behind_mark.exists()
+
+    def caught_up(self) -> None:
+        """Call it when the state has been made equal to the server's."""
+        if not self._has_late_changes:
+            with suppress(OSError):
+                self._behind_mark.unlink()
 
     async def save_tunnels(self, changes: Mapping[TunnelEntry, bool]) -> None:
         loop = asyncio.get_running_loop()
@@ -56,6 +90,7 @@ class StoreKeeper:
             await self.flush()
 
     async def flush(self) -> None:
+        await asyncio.shield(self._save_late_changes())
         await asyncio.shield(self._save_progress())
 
     async def close(self) -> None:
@@ -63,6 +98,28 @@ class StoreKeeper:
         self._thread.shutdown()
         self._intents.close()
         self._store.close()
+
+    @property
+    def _has_late_changes(self) -> bool:
+        return bool(self._late_objects or self._late_bindings)
+
+    async def _write(self, change: Change, bindings: Mapping[str, bytes | None]) -> None:
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(self._thread, self._store.save, change, bindings)
+
+    async def _save_late_changes(self) -> None:
+        """They stay listed while they are written, so that a newer change cannot overtake them."""
+        if not self._has_late_changes:
+            return
+        objects, bindings = dict(self._late_objects), dict(self._late_bindings)
+        put = tuple(value for value in objects.values() if value is not None)
+        remove = tuple(key for key, value in objects.items() if value is None)
+        with suppress(AgentError):
+            await self._write(Change(put, remove), bindings)
+            if (objects, bindings) == (self._late_objects, self._late_bindings):
+                self._late_objects, self._late_bindings = {}, {}
+                self.caught_up()
+                log.info("the store has caught up")
 
     def _take(self, progress: Progress) -> None:
         for key, number in progress.numbers.items():
@@ -88,7 +145,8 @@ class StoreKeeper:
 
     async def _save_progress(self) -> None:
         async with self._saving:
-            self._due.clear()
+            if not self._has_late_changes:
+                self._due.clear()
             saving, self._unsaved = self._unsaved, Progress()
             if not saving:
                 return

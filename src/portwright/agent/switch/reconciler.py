@@ -25,6 +25,7 @@ from .connection import Switch
 from .conntrack_limits import ZoneLimits
 from .drift import Drift
 from .flow_restore import remove_stock_controllers, restoring_meters, wait_for_restore
+from .liveness import Liveness
 from .pace import Pace
 from .packet_in import PacketHandler
 from .port_status import Records
@@ -59,6 +60,9 @@ class Reconciler:
         # Held while a bundle is under way; the dataplane is then ahead of the switch.
         self.writing = asyncio.Lock()
         self.switch = Switch(config, dataplane.devices, self._interfaces_changed)
+        self.liveness = Liveness(
+            self.switch, lambda: self.connection if self.in_control.is_set() else None
+        )
         mapped = config.uplinks.bridge_mappings.values()
         self.physical = [PhysicalBridge(name, config, self.switch) for name in mapped]
         self.resources = Resources(config)
@@ -92,6 +96,7 @@ class Reconciler:
             tasks.create_task(self._stop_when_broken())
             tasks.create_task(self.switch.keep_database(self.drift.report))
             tasks.create_task(self._store.keep())
+            tasks.create_task(self.liveness.keep())
             tasks.create_task(self._zones.keep())
             tasks.create_task(self._stale.keep())
             tasks.create_task(self.resources.keep(self.in_control, self.drift.report))
@@ -135,6 +140,7 @@ class Reconciler:
         self.state = TRANSITIONS[self.state, event]
         in_control = self.state in (State.REPLAYING, State.STEADY)
         (self.in_control.set if in_control else self.in_control.clear)()
+        self.liveness.check()
 
     async def _session(self) -> None:
         """One OpenFlow connection, from its start to its loss."""

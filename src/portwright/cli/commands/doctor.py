@@ -9,6 +9,7 @@ import typer
 from portwright.cli.client import Client, NoAgent
 from portwright.cli.errors import CommandError
 from portwright.cli.options import ConfigOption, JsonOption, RundirOption, SocketOption
+from portwright.cli.outages import outages
 from portwright.cli.output import print_json, print_line
 
 if TYPE_CHECKING:
@@ -96,7 +97,9 @@ def _check_agent(path: Path) -> "Check":
     except CommandError as error:
         return Check("agent", "failed", str(error), "see `journalctl -u portwright`")
     closed = sum(port["phase"] == "error" for port in status["ports"])
-    if closed or status["quarantined"] or not status["switch"]["connected"]:
-        found = "it has a port in error, a function in quarantine, or no switch"
+    if lost := outages(status):
+        return Check("agent", "failed", "; ".join(lost), "bring it back: changes wait until then")
+    if closed or status["quarantined"]:
+        found = "it has a port in error, or a function in quarantine"
         return Check("agent", "warning", found, "`portwright status` gives the cause")
     return Check("agent", "ok", f"it answers at {path}")

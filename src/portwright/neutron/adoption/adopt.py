@@ -17,7 +17,7 @@ from portwright.agent.switch.uplink_ports import patch_name
 from portwright.neutron.config.stock import Settings
 from portwright.openflow import actions, fields
 from portwright.ovsdb import Database, Interface
-from portwright.ovsdb.notation import EMPTY, as_map, as_set, mutate, named, select, update
+from portwright.ovsdb.notation import as_map, as_set, mutate, named, select, update
 
 from . import iptables
 from .host import (
@@ -99,8 +99,7 @@ async def retire_stock(config: Config, settings: Settings) -> None:
         (result,) = await database.transact(select("Bridge", named(config.bridge), "external_ids"))
         if any(_MARK in dict(row["external_ids"][1]) for row in result["rows"]):
             await _remove_tunnel_bridge(database, settings, found)
-            if settings.qos:
-                await _lift_rate_limits(database, found.interfaces)
+            await _reset_columns(database, settings, found.interfaces)
             unmarking = ["external_ids", "delete", as_set([_MARK])]
             await database.transact(mutate("Bridge", named(config.bridge), unmarking))
     hybrid = found.is_hybrid(settings)
@@ -126,10 +125,11 @@ async def _remove_tunnel_bridge(database: Database, settings: Settings, found: S
     await database.delete_port(settings.tunnel_patch)
 
 
-async def _lift_rate_limits(database: Database, interfaces: Iterable[Interface]) -> None:
-    """The stock agent's limits are in the database, where a change of policy would not reach."""
-    unlimited = {"ingress_policing_rate": 0, "ingress_policing_burst": 0}
-    changes = (("Interface", unlimited), ("Port", {"qos": EMPTY}))
+async def _reset_columns(
+    database: Database, settings: Settings, interfaces: Iterable[Interface]
+) -> None:
+    """Undoes what the stock agent's extensions wrote into the ports' rows, as features ask."""
+    changes = settings.reset_on_adoption
     await database.transact(
-        *(update(table, named(i.name), row) for i in interfaces for table, row in changes)
+        *(update(table, named(i.name), dict(row)) for i in interfaces for table, row in changes)
     )

@@ -61,9 +61,9 @@ class Survey:
     def obstacles(self, config: Config, settings: Settings) -> list[str]:
         """Why the agent cannot take this switch over."""
         found = [
-            f"bridge {name} carries a trunk, and Portwright does not implement trunks"
+            f"bridge {name} carries a trunk, and no loaded feature claims it"
             for name in self.bridges
-            if name.startswith("tbr-")
+            if name.startswith("tbr-") and not name.startswith(settings.feature_bridges)
         ]
         mapped = config.uplinks.bridge_mappings.values()
         found += (

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,12 @@ def read_setup(arguments: Sequence[str]) -> Setup:
         unsupported = stock.unsupported() + broker.obstacles(cfg.CONF)
     except cfg.Error as error:
         raise ConfigError(_explain(error)) from None
-    return Setup(config, stock.settings(), unsupported, cfg.CONF, stock, adapters)
+    settings = replace(
+        stock.settings(),
+        feature_bridges=adapters.bridge_prefixes,
+        reset_on_adoption=tuple(adapters.reset_on_adoption),
+    )
+    return Setup(config, settings, unsupported, cfg.CONF, stock, adapters)
 
 
 def read_stock(arguments: Sequence[str]) -> Stock:

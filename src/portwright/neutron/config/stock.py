@@ -32,7 +32,6 @@ class Settings:
 
     filters: bool = True
     hybrid: bool = False
-    qos: bool = False
     tunnel_bridge: str = "br-tun"
     tunnel_patch: str = "patch-tun"
     vhostuser_dir: str = "/var/run/openvswitch"
@@ -44,6 +43,9 @@ class Settings:
     provider_projects: frozenset[str] = frozenset()
     policy_files: tuple[Path, ...] = ()
     vif_edge: str | None = None
+    # From the features' adapters: `Adapter.bridge_prefixes` and `Adapter.reset_on_adoption`.
+    feature_bridges: tuple[str, ...] = ()
+    reset_on_adoption: tuple[tuple[str, Mapping[str, Any]], ...] = ()
 
 
 class Stock:
@@ -121,7 +123,6 @@ class Stock:
         return Settings(
             filters=self._firewall is not None and self["securitygroup", "enable_security_group"],
             hybrid=self._firewall == "iptables_hybrid",
-            qos="qos" in self["agent", "extensions"],
             tunnel_bridge=self["ovs", "tunnel_bridge"],
             tunnel_patch=self["ovs", "int_peer_patch_port"],
             vhostuser_dir=self["ovs", "vhostuser_socket_dir"],

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 from portwright.agent.config import Config
 from portwright.agent.engine import Engine
+from portwright.agent.health import SourceLink
 from portwright.agent.retry import retry
 from portwright.neutron.config.stock import Settings
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.rpc.objects import Fields
-
-from .health import Health
 
 if TYPE_CHECKING:
     from portwright.neutron.rpc.client import Server
@@ -67,7 +66,7 @@ class Heartbeat:
         engine: Engine,
         server: "Server",
         state: Fields,
-        health: Health,
+        health: SourceLink,
         on_gap: Callable[[], None],
     ) -> None:
         self._engine = engine
@@ -102,7 +101,7 @@ class Heartbeat:
             in_doubt = False
 
     async def _beat(self) -> str:
-        if self._engine.in_control.is_set():
+        if self._engine.reconciler.liveness.check().connected:
             return await self._report()
         # Falling silent keeps the server from binding ports to a host whose switch is dead.
         with self._health.asking():

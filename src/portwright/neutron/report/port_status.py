@@ -4,12 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from portwright.agent.dataplane.planner import Phase
 from portwright.agent.engine import Engine
+from portwright.agent.errors import AgentError
 from portwright.agent.retry import retry
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.l2pop.tunnels import Tunnels
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 _PAUSE_AFTER_FAILURE = 2.0
 # How long a port's report waits for the ports that a feature wants to work first.
 _LONGEST_HOLD = 10.0
+_ARRIVAL_POLL = 0.05
 
 
 class Reporter:
@@ -45,6 +48,12 @@ class Reporter:
         # These lose their precedence, or they could starve the others.
         self._failing: set[str] = set()
         self._held: dict[str, float] = {}
+        # The ports that worked before this start, until each has been seen to work again.
+        self._restored = set(engine.keeper.established)
+        self._restored_networks: set[str] = set()
+        # For each port that is arriving early, whether its rules are loaded.
+        self._arrivals: dict[str, bool] = {}
+        self._arrived = asyncio.Event()
         self._sending = 0
         self._owed = asyncio.Event()
         engine.records.listeners.append(lambda id_, _: self._observe_with_held([id_]))
@@ -87,13 +96,14 @@ class Reporter:
             await self._tunnels.asked(set(chosen))
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as sweeps:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow_arrivals())
             while True:
                 await self._owed.wait()
                 self._owed.clear()
                 while self._pending.down or self._pending.up:
                     if networks := await self._take_turn():
-                        sweeps.create_task(self._tunnels.asked(networks))
+                        tasks.create_task(self._tunnels.asked(networks))
 
     async def _take_turn(self) -> set[str]:
         """Downs, and then ups. Returns the networks whose tables were asked for."""
@@ -116,13 +126,67 @@ class Reporter:
     def _observe_with_held(self, ids: Iterable[str]) -> None:
         for id_ in dict.fromkeys((*ids, *self._held)):
             phase, local = self._phase(id_), self._ports.get(id_)
+            if self._is_arriving_early(id_, phase):
+                phase = "complete" if self._arrivals.get(id_) else phase
             if phase in ("provider", "complete") and not self._pending.is_up(id_):
                 if not self._desired.is_reportable(id_) or self._is_held(id_):
                     continue
             else:
                 self._held.pop(id_, None)
             self._pending.observe(id_, phase, local)
+            if id_ in self._pending.down or (phase is None and local is None):
+                self._restored.discard(id_)
+            if id_ in self._restored and id_ in self._pending.up:
+                self._skip_if_confirmed(id_)
             self._owed.set()
+
+    def _is_arriving_early(self, id_: str, phase: Phase | None) -> bool:
+        """Whether the port is migrating here, and has an interface row but no device yet.
+
+        Nova may wait for such a port's report before it has the tap made. So the port is reported
+        once its rules are loaded, and its own flows follow the tap within milliseconds.
+        """
+        local = self._ports.get(id_)
+        is_early = phase == "waiting" and local is not None and local.binding.arriving
+        if not (is_early and self._desired.has_interface(id_)):
+            self._arrivals.pop(id_, None)
+            return False
+        self._arrivals.setdefault(id_, False)
+        self._arrived.set()
+        return True
+
+    async def _follow_arrivals(self) -> None:
+        def is_fetched(id_: str) -> bool:
+            groups = map(state.security_groups.get, self._ports[id_].port.security_groups)
+            return all(group and not group.partial for group in groups)
+
+        async def await_rules(id_: str) -> None:
+            with suppress(AgentError):  # The switch is away, so the port is not ready.
+                await self._engine.settled([("ports", id_)])
+                if id_ in self._arrivals:
+                    self._arrivals[id_] = True
+                    self._observe_with_held([id_])
+
+        state, waits = self._engine.state, dict[str, asyncio.Task[None]]()
+        async with asyncio.TaskGroup() as tasks:
+            while await self._arrived.wait():
+                waits = {id_: wait for id_, wait in waits.items() if not wait.done()}
+                loading = [id_ for id_, is_ready in self._arrivals.items() if not is_ready]
+                for id_ in loading:
+                    if id_ not in waits and is_fetched(id_):
+                        waits[id_] = tasks.create_task(await_rules(id_))
+                if not loading:
+                    self._arrived.clear()
+                await asyncio.sleep(_ARRIVAL_POLL)
+
+    def _skip_if_confirmed(self, id_: str) -> None:
+        """After a restart, as in `repeat`, only one active port of each network is reported."""
+        self._restored.remove(id_)
+        local = self._ports[id_]
+        if self._would_ask(id_) and local.port.network_id not in self._restored_networks:
+            self._restored_networks.add(local.port.network_id)
+        elif self._is_confirmed(local):
+            self._pending.take([id_], up=True)
 
     def _phase(self, id_: str) -> Phase | None:
         record = self._engine.records.ports.get(id_)

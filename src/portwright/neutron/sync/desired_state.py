@@ -91,6 +91,7 @@ class DesiredState:
         self._feature_objects: dict[Key, StateObject] = {}
         self._failed_features: set[str] = set()
         self._whole_groups: set[str] = set()
+        self._partial_groups: set[str] = set()
         # Stored ports that stay only because the server cannot say whether they still exist.
         self._unconfirmed: set[str] = set()
         self._stale: set[_Owner] = {_HOST}
@@ -115,6 +116,10 @@ class DesiredState:
     def has_work(self) -> bool:
         return bool(self.cache.has_changes or self._stale or self._new_members)
 
+    def has_interface(self, id_: str) -> bool:
+        """Whether the integration bridge has an interface row for the port, working or not."""
+        return id_ in self._devices
+
     def is_reportable(self, id_: str) -> bool:
         """Whether the port's provider rules have arrived, or are no longer waited for."""
         return id_ not in self._unreportable
@@ -134,6 +139,8 @@ class DesiredState:
     def set_device(self, port_id: str, *, present: bool) -> None:
         (self._devices.add if present else self._devices.discard)(port_id)
         self._stale.add(_Owner("port", port_id))
+        if port_id in self._published:
+            self._changed_ports.add(port_id)
         # Neutron announces no inactive binding, so a device may be the first sign of one.
         if present and port_id not in self._bound:
             self._new_devices.add(port_id)
@@ -158,10 +165,10 @@ class DesiredState:
         new, self._new_devices = self._new_devices, set()
         unsure = (Query(PORT, id_) for id_ in new if not self._is_named_and_bound(id_))
         self.cache.invalidate(filter(self.cache.is_answered, unsure))
-        for id_, groups in self._new_members.release(everything=self._compare_all):
-            self._dirty.add(("ports", id_))
-            for group in groups:
-                self._stale.update(self._reads.owners(members_of(group)))
+        released = self._new_members.release(everything=self._compare_all)
+        self._dirty.update(("ports", id_) for id_ in released)
+        whole = filter(self._groups.is_whole, self._partial_groups)
+        self._stale.update(_Owner("group", id_) for id_ in whole)
         self._refresh_stale()
         for id_ in [id_ for id_ in self._waiting if self._is_ready(self._bound[id_])]:
             self._publish(id_, self._bound[id_])
@@ -234,6 +241,8 @@ class DesiredState:
             self._whole_groups.discard(id_)
         elif id_ not in self._whole_groups and self._groups.is_whole(id_):
             self._whole_groups.add(id_)
+        is_partial = is_fetched and id_ not in self._whole_groups
+        (self._partial_groups.add if is_partial else self._partial_groups.discard)(id_)
         remotes = (
             ("security_groups" if remote.column == IN_GROUP else "address_groups", remote.value)
             for remote in self.cache.remotes(id_)
