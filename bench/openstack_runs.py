@@ -2,12 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import median
 
-from lab import PORTWRIGHT, STOCK, Cloud, Host, Traffic, endpoint, seed_rules, udp
+from lab import PORTWRIGHT, STOCK, Cloud, Host, Traffic, endpoint, seed_ports, seed_rules, udp
 from lab.api import Resource
 from portwright.testing import SandboxError, wait_until
 
@@ -15,35 +16,66 @@ from .openstack_probe import Probe, Target
 
 _PATIENCE = 1200.0
 _FIRST_PORT, _DENIED_PORT = 10_000, 9
-_QUIET_FOR, _QUIET_SHARE = 3.0, 0.15
+_QUIET_FOR, _QUIET_SHARE = 1.0, 0.2
 
 
-def plugging(cloud: Cloud, agent: str, ports: int, rules: int, *, ahead: bool) -> dict[str, float]:
-    """With `ahead`, all ports are bound, the agent comes to rest, and all are plugged at once.
-    Otherwise each is plugged as soon as its binding returns. Times are the slowest port's."""
+def cold(
+    cloud: Cloud, agent: str, sizes: Sequence[int], repeats: int
+) -> dict[int, dict[str, float]]:
+    """One port, plugged as soon as it is bound, in a group that its host has never seen.
+
+    Each repeat has a port and a group of its own. A time is the median of the repeats.
+    """
+    network = cloud.network()
+    cases = [(rules, cloud.group()) for _ in range(repeats) for rules in sizes]
+    ports = [cloud.port(network, None, [group]) for _, group in cases]
+    for rules, group in cases:
+        seed_rules(cloud.controller, group, map(udp, _numbers(rules)))
+    runs: dict[int, list[dict[str, float]]] = {rules: [] for rules in sizes}
     with _host(cloud, agent) as host:
-        network, group = cloud.network(), cloud.group()
-        own = cloud.port(network, host, [], port_security_enabled=False)
-        sender = Target(host.box.add_wire(own["id"], plug=False), endpoint(own))
-        host.plug([(sender.wire.name, own)])
-        cloud.api.wait_for_status([own["id"]])
-        unbound = [cloud.port(network, None, [group]) for _ in range(ports)]
-        numbers = range(_FIRST_PORT, _FIRST_PORT + 2 * rules, 2)
-        rule_ids = seed_rules(cloud.controller, group, map(udp, numbers))
+        sender = _sender(cloud, host, network)
+        for (rules, _), port in zip(cases, ports, strict=True):
+            target = Target(host.box.add_wire(port["id"], plug=False), endpoint(port), asks=True)
+            _come_to_rest(cloud, host, agent)
+            with Probe(sender, [target], _numbers(rules)[-1], _DENIED_PORT) as probe:
+                active = _plug_all(cloud, host, [port], {port["id"]: target}, ahead=False)
+                wait_until(lambda probe=probe: probe.done, "the last rule", _PATIENCE)  # type: ignore[misc]
+            offer = (target.offered or 0) - (target.start or 0)
+            times = {"offer": offer, "active": active, "enforced": probe.slowest()}
+            runs[rules].append(times | {"leaked": target.leaked})
+    return {
+        rules: {key: (sum if key == "leaked" else median)([r[key] for r in own]) for key in own[0]}
+        for rules, own in runs.items()
+    }
+
+
+def plugging(
+    cloud: Cloud, agent: str, ports: int, rules: int, *, ahead: bool, restart: bool = False
+) -> dict[str, float]:
+    """With `ahead`, all ports are bound, the agent comes to rest, and all are plugged at once.
+    Otherwise each is plugged as soon as its binding returns. Times are the slowest port's.
+
+    `restart` adds the CPU time that the agent's restart then costs the server.
+    """
+    network, group, numbers = cloud.network(), cloud.group(), _numbers(rules)
+    unbound = seed_ports(cloud.controller, network, group, ports)
+    rule_ids = seed_rules(cloud.controller, group, map(udp, numbers))
+    with _host(cloud, agent) as host:
+        sender = _sender(cloud, host, network)
         wires = host.box.add_wires((port["id"] for port in unbound), plug=False)
         targets = {p["id"]: Target(w, endpoint(p)) for p, w in zip(unbound, wires, strict=True)}
 
         if ahead:
             for port in unbound:
                 _bind(cloud, host, port)
-            _come_to_rest(host, agent)
+            _come_to_rest(cloud, host, agent)
         with Probe(sender, list(targets.values()), numbers[-1], _DENIED_PORT) as probe:
             active = _plug_all(cloud, host, unbound, targets, ahead=ahead)
             wait_until(lambda: probe.done, "the rules to be in force", _PATIENCE)
         leaked = sum(target.leaked for target in targets.values())
         figures = {"enforced": probe.slowest(), "active": active, "leaked": leaked}
         if ahead:
-            _come_to_rest(host, agent)
+            _come_to_rest(cloud, host, agent)
             again = [Target(t.wire, t.address, time.monotonic()) for t in targets.values()]
             with Probe(sender, again, numbers[0], numbers[-1]) as probe:
                 cloud.api.delete("security-group-rules", rule_ids[-1])
@@ -51,6 +83,8 @@ def plugging(cloud: Cloud, agent: str, ports: int, rules: int, *, ahead: bool) -
             if not all(target.leaked for target in again):
                 raise SandboxError("the rule passed nothing before it was deleted")
             figures["deleted"] = probe.slowest()
+        if restart:
+            figures["restart"] = _restart_cost(cloud, host, agent)
         return figures
 
 
@@ -98,6 +132,19 @@ def _host(cloud: Cloud, agent: str, firewall: str = "openvswitch") -> Iterator[H
         cloud.remove_host(host)
 
 
+def _numbers(rules: int) -> range:
+    """The UDP ports that a group's rules allow. With gaps between them, no two rules merge."""
+    return range(_FIRST_PORT, _FIRST_PORT + 2 * rules, 2)
+
+
+def _sender(cloud: Cloud, host: Host, network: Resource) -> Target:
+    own = cloud.port(network, host, [], port_security_enabled=False)
+    sender = Target(host.box.add_wire(own["id"], plug=False), endpoint(own))
+    host.plug([(sender.wire.name, own)])
+    cloud.api.wait_for_status([own["id"]])
+    return sender
+
+
 def _bind(cloud: Cloud, host: Host, port: Resource) -> None:
     fields = {"binding:host_id": host.name, "device_owner": "compute:nova"}
     cloud.api.update("ports", port["id"], fields)
@@ -122,7 +169,7 @@ def _plug_all(
     )
 
     def all_active() -> bool:
-        time.sleep(0.1)
+        time.sleep(0.1 if len(ports) > 1 else 0.03)
         if plugged.done():
             plugged.result()
         for (id_,) in cloud.controller.sql(query):
@@ -136,21 +183,40 @@ def _plug_all(
     return max(took.values())
 
 
-def _come_to_rest(host: Host, agent: str) -> None:
-    """Waits until the agent and its switch have been nearly idle for a while."""
+def _restart_cost(cloud: Cloud, host: Host, agent: str) -> float:
+    _come_to_rest(cloud, host, agent)
+    query = f"select started_at from agents where host = '{host.name}'"
+    started = cloud.controller.sql(query)
+    host.daemons.stop(agent)
+    before = _cpu_seconds(*_server_pids(cloud))
+    host.start(agent)
+    host.daemons.wait(lambda: cloud.controller.sql(query) != started, "the agent", pause=0.5)
+    _come_to_rest(cloud, host, agent)
+    return _cpu_seconds(*_server_pids(cloud)) - before
 
-    def seconds() -> float:
-        paths = (
-            Path(f"/proc/{pid}/stat") for pid in (host.daemons.pid(agent), host.box.switch_pid)
-        )
-        ticks = (
-            sum(map(int, path.read_text().rpartition(")")[2].split()[11:15])) for path in paths
-        )
-        return sum(ticks) / os.sysconf("SC_CLK_TCK")
+
+def _come_to_rest(cloud: Cloud, host: Host, agent: str) -> None:
+    """Waits until the agent, its switch and the server have been nearly idle for a while."""
+    pids = host.daemons.pid(agent), host.box.switch_pid, *_server_pids(cloud)
 
     def quiet() -> bool:
-        before = seconds()
+        before = _cpu_seconds(*pids)
         time.sleep(_QUIET_FOR)
-        return seconds() - before < _QUIET_FOR * _QUIET_SHARE
+        return _cpu_seconds(*pids) - before < _QUIET_FOR * _QUIET_SHARE
 
-    wait_until(lambda: quiet() and quiet(), "the agent to come to rest", _PATIENCE)
+    # The stock agent polls every second, so it may look idle just before it starts on a change.
+    rounds = 3 if agent == STOCK else 1
+    wait_until(lambda: all(quiet() for _ in range(rounds)), "the agent to rest", _PATIENCE)
+
+
+def _server_pids(cloud: Cloud) -> list[int]:
+    """The database, and the RPC server with its workers."""
+    database, rpc = map(cloud.controller.daemons.pid, ("database", "rpc"))
+    lists = Path(f"/proc/{rpc}/task").glob("*/children")
+    return [database, rpc, *(int(pid) for path in lists for pid in path.read_text().split())]
+
+
+def _cpu_seconds(*pids: int) -> float:
+    texts = (Path(f"/proc/{pid}/stat").read_text() for pid in pids)
+    ticks = sum(sum(map(int, text.rpartition(")")[2].split()[11:15])) for text in texts)
+    return ticks / os.sysconf("SC_CLK_TCK")
