@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-full test-properties test-guest-kernel test-kernel chaos fuzz lint bench picture tools venv
-.PHONY: test-openstack demo-openstack bench-openstack openstack deb test-deb
+.PHONY: test-openstack test-neutron-releases demo-openstack bench-openstack openstack deb test-deb
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -27,6 +27,17 @@ test-openstack: openstack
 	@scripts/unpack kernel
 	@PYTHON="$(PYTHON)" scripts/nova-venv
 	$(BIN)/pytest -m openstack tests/neutron/in_lab tests/importing $(ARGS)
+
+# The lab's core tests under older servers and stock agents. Our agent runs from .venv as always.
+RELEASES ?= 24 26
+CORE_TESTS := $(addprefix tests/neutron/in_lab/test_,mixed_cloud.py policy.py reporting.py) \
+    tests/neutron/in_lab/upgrade_of_the_server.py
+test-neutron-releases: openstack
+	@for release in $(RELEASES); do \
+	    PYTHON="$(PYTHON)" scripts/openstack-venv $$release && \
+	    OPENSTACK_VENV=$(CURDIR)/.venv-openstack-$$release \
+	        $(BIN)/pytest -m openstack $(CORE_TESTS) $(ARGS) || exit 1; \
+	done
 
 demo-openstack: openstack
 	@$(BIN)/python -m lab

@@ -41,6 +41,7 @@ class Controller:
         self.certificate = self.directory / "broker.pem"
         self.daemons = Daemons(self.namespace.spawn, self.directory)
         self.api = Api(self.namespace.socket)
+        self._venv = VENV
         self._database = self.directory / "db.sock"
         self._files = self._configure(mechanism_drivers)
         self.namespace.sysctl({"ipv6/conf/default/disable_ipv6": 1})
@@ -56,7 +57,7 @@ class Controller:
         self.daemons.start("epmd", "epmd", "-address", "127.0.0.1")
         self.start_broker(wait=False)
         self._start_database()
-        self._run(program("neutron-db-manage"), *self._files, "upgrade", "heads")
+        self._run(program("neutron-db-manage", self._venv), *self._files, "upgrade", "heads")
         self.daemons.wait(lambda: self._listens(ADDRESS, 5672), "RabbitMQ")
         self._start_neutron()
 
@@ -67,6 +68,15 @@ class Controller:
         self._configure(mechanism_drivers)
         self._start_neutron()
 
+    def upgrade(self, venv: Path) -> None:
+        """Replaces Neutron's servers by those of another environment, on the same database."""
+        for name in ("api", "rpc"):
+            self.daemons.stop(name, kill=True)
+        self._venv = venv
+        self._configure(self._mechanism_drivers)
+        self._run(program("neutron-db-manage", venv), *self._files, "upgrade", "heads")
+        self._start_neutron()
+
     def reports(self, port_id: str) -> list[tuple[str, str]]:
         """Each report of a port that the server has had: its host, and `up` or `down`."""
         pattern = rf"Device {port_id} (up|no longer exists) at agent ovs-agent-(\S+)"
@@ -74,12 +84,17 @@ class Controller:
         return [(host, "up" if word == "up" else "down") for word, host in found]
 
     def _start_neutron(self) -> None:
+        application: tuple[str, str | Path] = "--module", "neutron.wsgi.api:application"
+        if not any(
+            self._venv.glob("lib/*/site-packages/neutron/wsgi/api.py")
+        ):  # Before Neutron 25.
+            application = "--wsgi-file", program("neutron-api", self._venv)
         self.start_rpc_server()
         self.daemons.start(
             "api",
-            program("uwsgi"),
-            *("--http-socket", f"127.0.0.1:{PORT}", "--module", "neutron.wsgi.api:application"),
-            *("--virtualenv", VENV, "--master", "--processes", 1, "--enable-threads"),
+            program("uwsgi", self._venv),
+            *("--http-socket", f"127.0.0.1:{PORT}", *application),
+            *("--virtualenv", self._venv, "--master", "--processes", 1, "--enable-threads"),
             *("--lazy-apps", "--die-on-term", "--need-app", "--buffer-size", 65535),
             *("--add-header", "Connection: close", "--disable-logging"),
             env={
@@ -97,7 +112,7 @@ class Controller:
         return True
 
     def start_rpc_server(self) -> None:
-        self.daemons.start("rpc", program("neutron-rpc-server"), *self._files)
+        self.daemons.start("rpc", program("neutron-rpc-server", self._venv), *self._files)
 
     def start_broker(self, *, wait: bool = True) -> None:
         home = self.directory / "broker"
@@ -157,6 +172,7 @@ class Controller:
             return probe.connect_ex((address, port)) == 0
 
     def _configure(self, mechanism_drivers: str) -> tuple[str, Path]:
+        self._mechanism_drivers = mechanism_drivers
         levels = [f"{name}=DEBUG" for name in _TRACED] + [f"{name}=WARN" for name in _QUIET]
         database = f"mysql+pymysql://root@localhost/neutron?unix_socket={self._database}"
         own: Sections = {
@@ -165,7 +181,7 @@ class Controller:
                 "core_plugin": "ml2",
                 "service_plugins": "qos,router,trunk",
                 "auth_strategy": "noauth",
-                "api_paste_config": VENV / "etc/neutron/api-paste.ini",
+                "api_paste_config": self._venv / "etc/neutron/api-paste.ini",
                 "state_path": self.directory,
                 "transport_url": TRANSPORT_URL,
                 "notify_nova_on_port_status_changes": False,

@@ -15,15 +15,16 @@ from portwright.testing import SandboxError, wait_until
 T = TypeVar("T")
 Sections: TypeAlias = Mapping[str, Mapping[str, object]]
 
-VENV = Path(os.environ.get("OPENSTACK_VENV") or Path(__file__).parents[1] / ".venv-openstack")
+NEWEST = Path(__file__).parents[1] / ".venv-openstack"
+VENV = Path(os.environ.get("OPENSTACK_VENV") or NEWEST)
 # Neutron's servers take most of a minute to start on a busy machine.
 PATIENCE = 300.0
 _GRACE = 15.0
 
 
-def program(name: str) -> Path:
+def program(name: str, venv: Path = VENV) -> Path:
     """A program of the OpenStack environment. Portwright's come from ours, which has no Neutron."""
-    folder = Path(sys.executable).parent if name.startswith("portwright") else VENV / "bin"
+    folder = Path(sys.executable).parent if name.startswith("portwright") else venv / "bin"
     if not (path := folder / name).exists():
         raise SandboxError(f"{path} is missing; `make openstack` installs it")
     return path
