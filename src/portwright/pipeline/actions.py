@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from portwright.openflow.fields import Field
 
-from .tables import Learned, Lookup, Register, Table
+from .tables import Label, Learned, Lookup, Register, Table
 
 Place: TypeAlias = Field | Register
 
@@ -112,6 +112,38 @@ class Copy(Struct, frozen=True):
 
     port_id: str
     readdress: bool = False
+
+
+class CopyToCollector(Struct, frozen=True):
+    """Gives a copy straight to a local port, past all of that port's ingress functions.
+
+    It is for a port that has asked for other ports' traffic. The function must not send it frames
+    that its VM would take as addressed to itself.
+    """
+
+    port_id: str
+
+
+class CopyToPeer(Struct, frozen=True):
+    """Sends a copy through the host's tunnel, with a key that belongs to no network.
+
+    `peer` is a field that holds the `SOURCE` of a packet from that peer. Without it, or while it
+    holds `None`, every peer gets the copy. `vlan` adds a tag.
+    """
+
+    key: int
+    peer: Label | None = None
+    vlan: int | None = None
+
+
+class CopyToSwitchPort(Struct, frozen=True):
+    """Sends a copy out of a feature's `SwitchPort`. While that port is missing, nothing is sent."""
+
+    name: str
+
+
+class PopVlan(Struct, frozen=True):
+    """Removes the outer VLAN tag. The flow must match a tagged frame."""
 
 
 class Learn(Struct, frozen=True):

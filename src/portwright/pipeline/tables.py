@@ -140,3 +140,10 @@ class Learned(Lookup):
 
 class Drops(AnyTable):
     """Sees each packet that a function of this direction drops. It cannot save the packet."""
+
+
+class Unclaimed(AnyTable):
+    """Sees each packet from another host that belongs to no network here, before it is dropped.
+
+    Its flows may match `fields.TUN_ID`.
+    """

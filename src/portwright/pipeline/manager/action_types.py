@@ -13,6 +13,7 @@ from portwright.openflow.fields import (
     CT_MARK,
     CT_NW_PROTO,
     IP_FRAG,
+    TUN_ID,
     VLAN_PCP,
     VLAN_PRESENT,
     VLAN_VID,
@@ -22,6 +23,9 @@ from portwright.pipeline.actions import (
     Call,
     Commit,
     Copy,
+    CopyToCollector,
+    CopyToPeer,
+    CopyToSwitchPort,
     Fan,
     Fork,
     Goto,
@@ -30,6 +34,7 @@ from portwright.pipeline.actions import (
     Move,
     Place,
     Pop,
+    PopVlan,
     Push,
     Redirect,
     Reflect,
@@ -41,8 +46,17 @@ from portwright.pipeline.actions import (
 )
 from portwright.pipeline.errors import FlowError
 from portwright.pipeline.function import EGRESS, Function
-from portwright.pipeline.registers import DESTINATION, DROPPED_IN, PORT, READDRESS, SOURCE
-from portwright.pipeline.stages import DISCARD, Deflector
+from portwright.pipeline.registers import (
+    DESTINATION,
+    DROPPED_IN,
+    FROM_UPLINK,
+    NETWORK,
+    PORT,
+    READDRESS,
+    SOURCE,
+)
+from portwright.pipeline.stages import DISCARD, Deflector, Input, Output
+from portwright.pipeline.subjects import switch_port_label
 from portwright.pipeline.tables import (
     CONSUME,
     DROP,
@@ -54,6 +68,7 @@ from portwright.pipeline.tables import (
     Register,
     Slot,
     Table,
+    Unclaimed,
 )
 
 from .format import describe_term
@@ -120,7 +135,7 @@ def _inherited(kind: type) -> ActionType[Any]:
 def check_actions(function: Function, table: AnyTable, actions: Sequence[object]) -> None:
     types = list(map(type_of, actions))
     for action, kind in zip(actions, types, strict=True):
-        if isinstance(table, Drops) and (kind.ends or kind.stops or kind.tracks):
+        if isinstance(table, Drops | Unclaimed) and (kind.ends or kind.stops or kind.tracks):
             raise FlowError(f"{table} sees dropped packets, and cannot {kind.text(action)}")
         kind.check(action, function, table)
         if not isinstance(table, Table) and (kind.ends or kind.stops):
@@ -331,6 +346,21 @@ class _Pop(ActionType[Pop]):
         return [action.place]
 
 
+class _PopVlan(ActionType[PopVlan]):
+    def link(self, action: PopVlan, resolver: Resolver) -> Sequence[wire.Action]:
+        return [wire.PopVlan()]
+
+    def text(self, action: PopVlan) -> str:
+        return "remove the VLAN tag"
+
+    def writes(self, action: PopVlan) -> Sequence[Place]:
+        return [VLAN_VID]
+
+    def unmet(self, action: PopVlan, match: Sequence[Term]) -> str | None:
+        untagged = missing_prerequisite(match, VLAN_PCP)
+        return untagged and "PopVlan needs a match on a VLAN tag"
+
+
 class _Learn(ActionType[Learn]):
     watches = True
 
@@ -511,6 +541,59 @@ class _Copy(ActionType[Copy]):
 
     def text(self, action: Copy) -> str:
         return f"copy to {action.port_id}"
+
+
+class _CopyToCollector(ActionType[CopyToCollector]):
+    watches = True
+
+    def link(self, action: CopyToCollector, resolver: Resolver) -> Sequence[wire.Action]:
+        return _link_copy(resolver, Set(PORT, action.port_id), Goto(Input.deliver))
+
+    def text(self, action: CopyToCollector) -> str:
+        return f"copy to collector {action.port_id}"
+
+
+class _CopyToPeer(ActionType[CopyToPeer]):
+    watches = True
+
+    def check(self, action: CopyToPeer, function: Function, table: AnyTable) -> None:
+        if action.peer is not None:
+            check_transfer(function, action.peer, DESTINATION)
+        if not 0 <= (action.vlan or 0) < VLAN_PRESENT:
+            raise FlowError(f"a VLAN is 0 to 4095, not {action.vlan}")
+
+    def link(self, action: CopyToPeer, resolver: Resolver) -> Sequence[wire.Action]:
+        peer = Set(DESTINATION, None) if action.peer is None else Move(action.peer, DESTINATION)
+        steps: list[object] = [
+            peer,
+            Set(NETWORK, None),
+            Set(FROM_UPLINK, 0),
+            Set(TUN_ID, action.key),
+        ]
+        if action.vlan is not None:
+            steps += wire.PushVlan(), Set(VLAN_VID, VLAN_PRESENT | action.vlan)
+        return _link_copy(resolver, *steps, Goto(Output.route))
+
+    def text(self, action: CopyToPeer) -> str:
+        peer = "every peer" if action.peer is None else f"the peer in {action.peer.name}"
+        tag = "" if action.vlan is None else f" and VLAN {action.vlan}"
+        return f"copy to {peer} with key {action.key}{tag}"
+
+
+class _CopyToSwitchPort(ActionType[CopyToSwitchPort]):
+    watches = True
+
+    def link(self, action: CopyToSwitchPort, resolver: Resolver) -> Sequence[wire.Action]:
+        address = Set(DESTINATION, switch_port_label(action.name))
+        return _link_copy(resolver, address, Goto(Output.route))
+
+    def text(self, action: CopyToSwitchPort) -> str:
+        return f"copy to switch port {action.name}"
+
+
+def _link_copy(resolver: Resolver, *steps: object) -> Sequence[wire.Action]:
+    # OVS never outputs to the port that a packet came from, and a copy may have to go there.
+    return [wire.Clone(link_actions((wire.CLEAR_IN_PORT, *steps), resolver))]
 
 
 def _address(action: Redirect | Copy) -> tuple[Set, Set]:

@@ -1,6 +1,6 @@
 """The flows that link the functions and the stages into one pipeline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from portwright.openflow import actions as wire
@@ -8,7 +8,17 @@ from portwright.pipeline.actions import Fork, Goto, Set
 from portwright.pipeline.function import EGRESS, INGRESS, Function
 from portwright.pipeline.matches import on_port
 from portwright.pipeline.stages import DISCARD, Attachment, Deflector, Output, Stage, Tagging
-from portwright.pipeline.tables import DROP, Drops, Flow, Register, Slot, Table, Term
+from portwright.pipeline.tables import (
+    DROP,
+    AnyTable,
+    Drops,
+    Flow,
+    Register,
+    Slot,
+    Table,
+    Term,
+    Unclaimed,
+)
 
 from .layout import Layout
 
@@ -28,7 +38,10 @@ class Chain(Stage):
         for function in layout.chain:
             for table in function.declared(Table):
                 silent = isinstance(function, Stage) and table.miss is DROP
-                yield table.flow([], *(() if silent else (table.miss,)), priority=0)
+                miss: list[object] = [] if silent else [table.miss]
+                if table is Tagging.segments:
+                    miss += self._calls(Unclaimed, layout.functions.values())
+                yield table.flow([], *miss, priority=0)
         for function, following in pairwise(layout.chain):
             yield self._link(function, [], following.declared(Table)[0], priority=0)
         for function, following in pairwise(layout.chain):
@@ -37,9 +50,13 @@ class Chain(Stage):
                 break
         for direction, discard in DISCARD.items():
             watchers = [f for f in layout.functions.values() if f.direction == direction]
-            tables = [table for function in watchers for table in function.declared(Drops)]
-            calls = (Fork((wire.Resubmit(layout.numbers[table]),)) for table in tables)
-            yield discard.flow([], *calls, priority=0)
+            yield discard.flow([], *self._calls(Drops, watchers), priority=0)
+
+    def _calls(self, kind: type[AnyTable], functions: Iterable[Function]) -> Iterator[Fork]:
+        """Shows each of these functions' tables of one kind its own copy of the packet."""
+        for function in functions:
+            for table in function.declared(kind):
+                yield Fork((wire.Resubmit(self._layout.numbers[table]),))
 
     def attachment_flows(self, attachment: Attachment) -> Iterator[Flow]:
         for function, following in pairwise(self._layout.chain) if attachment.bypassed else ():

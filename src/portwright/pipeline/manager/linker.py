@@ -7,12 +7,12 @@ from typing import Any
 from msgspec import Struct
 
 from portwright import openflow
-from portwright.openflow.fields import ALL_FIELDS, XREGS
+from portwright.openflow.fields import ALL_FIELDS, TUN_ID, XREGS
 from portwright.pipeline.errors import FlowError
 from portwright.pipeline.function import Function
 from portwright.pipeline.registers import PORT_POOL
 from portwright.pipeline.stages import Stage
-from portwright.pipeline.tables import AnyTable, Flow, Learned, Register, Term
+from portwright.pipeline.tables import AnyTable, Flow, Learned, Register, Term, Unclaimed
 
 from .action_types import check_actions, link_actions
 from .ids import Allotments, Holding
@@ -28,6 +28,7 @@ _CLAIMS = attrgetter("claims")  # A holding that has none may have lost its numb
 # In a match these come before all registers, so the two parts can be encoded apart.
 _HEADERS = frozenset(field for field in ALL_FIELDS if field.rank < XREGS[0].rank)
 _OPEN_HEADERS = _HEADERS - frozenset(MANAGED)
+_READABLE: dict[type, frozenset[object]] = {Unclaimed: _OPEN_HEADERS | {TUN_ID}}
 
 
 class _Linked(Struct):
@@ -61,7 +62,7 @@ class Linker:
             self._check_placement(function, flow)
         headers: list[Any] = []
         registers = []
-        readable = _HEADERS if trusted else _OPEN_HEADERS
+        readable = _HEADERS if trusted else _READABLE.get(type(table), _OPEN_HEADERS)
         for term in flow.match:
             if term[0] in readable:
                 headers.append(term)

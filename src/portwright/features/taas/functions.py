@@ -1,0 +1,146 @@
+"""The flows that make a tap's copies and bring them to the collector.
+
+Copies are made after the tapped port's filters, so they show only what those let pass.
+
+Between hosts this speaks the stock agent's protocol. A copy carries its service's tunnel key and
+an extra VLAN tag. At first it goes to every peer, tagged `_TO_ALL`. The collector's host sends it
+back tagged `_ANSWER`, and for the next minute copies go to that host alone, tagged `_DIRECT`.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from portwright.model import Direction
+from portwright.pipeline import (
+    COPIED,
+    EGRESS,
+    INGRESS,
+    MULTICAST,
+    NEXT,
+    SOURCE,
+    BoundPort,
+    Call,
+    CopyToCollector,
+    CopyToPeer,
+    CopyToSwitchPort,
+    Flow,
+    Function,
+    Label,
+    Learn,
+    Learned,
+    Lookup,
+    PopVlan,
+    Role,
+    Set,
+    Slot,
+    Table,
+    Term,
+    Unclaimed,
+    fields,
+    on_port,
+    to_prefix,
+)
+
+_DIRECT, _TO_ALL, _ANSWER = 0, 1, 2
+_REMEMBER_SECONDS = 60
+
+
+class Service(Struct, frozen=True):
+    """A tap service. Without a tunnel `key`, its copies do not cross between hosts."""
+
+    id: str
+    key: int | None
+
+
+class Taps(Struct, frozen=True):
+    """What a port has to do with taps: where its traffic is copied to, and what it collects."""
+
+    services: tuple[tuple[Direction, Service], ...]
+    switch_ports: tuple[tuple[Direction, str], ...]
+    collects: tuple[Service, ...]
+
+
+class _Tap(Function):
+    slot = Slot.POSTFILTER
+    role = Role.WATCH
+
+    ports = Table(miss=NEXT)
+    arrivals = Unclaimed()
+    collectors = Lookup()
+    remember = Lookup()
+    hosts = Learned()
+    tunnels = Lookup()
+
+    service = Label(16)
+    host = Label(16, pool="port")
+
+    def flows(self) -> Iterator[Flow]:
+        match, load = ((self.service, self.service),), ((self.host, SOURCE),)
+        yield self.remember.flow([], Learn(self.hosts, match, load, _REMEMBER_SECONDS))
+
+    def port_flows(self, port: BoundPort) -> Iterator[Flow]:
+        if (taps := port.data_of(Taps)) is None:
+            return
+        copies: list[object] = []
+        for direction, service in taps.services:
+            if direction == self.direction:
+                copies += Set(self.service, service.id), Call(self.collectors)
+                yield from self._remote_flows(port, service)
+        copies += (CopyToSwitchPort(n) for side, n in taps.switch_ports if side == self.direction)
+        if copies:
+            yield self.ports.flow([on_port(port), COPIED.eq(0)], *copies, NEXT)
+        for service in taps.collects:
+            yield from self._collector_flows(port, service)
+
+    def _remote_flows(self, port: BoundPort, service: Service) -> Iterator[Flow]:
+        """A collector that is up on this host has a higher flow in `collectors`, and wins."""
+        if (key := service.key) is None:
+            return
+        wanted = self.service.eq(service.id)
+        find_host = Set(self.host, None), Call(self.hosts), Call(self.tunnels)
+        yield self.collectors.flow([wanted, on_port(port)], *find_host)
+        to_all = CopyToPeer(key, vlan=_TO_ALL)
+        yield self.tunnels.flow([wanted, self.host.eq(None)], to_all, priority=200)
+        yield self.tunnels.flow([wanted], CopyToPeer(key, self.host, vlan=_DIRECT))
+        learn = Set(self.service, service.id), Call(self.remember)
+        yield self.arrivals.flow(_arriving(key, _ANSWER), *learn)
+
+    def _collector_flows(self, port: BoundPort, service: Service) -> Iterator[Flow]:
+        wanted = self.service.eq(service.id)
+        yield self.collectors.flow([wanted], CopyToCollector(port.id), priority=200)
+        if port.policy.groups or port.policy.secured:
+            # Copies skip the collector's rules, and its VM would take these as sent to it. If its
+            # rules allow such a packet, it gets the original.
+            for mac in port.policy.macs:
+                yield self.collectors.flow([wanted, fields.ETH_DST.eq(mac)], priority=300)
+            for _, prefix in port.policy.sources:
+                yield self.collectors.flow([wanted, MULTICAST, *to_prefix(prefix)], priority=300)
+
+
+def _arriving(key: int, tag: int) -> list[Term]:
+    return [fields.TUN_ID.eq(key), fields.VLAN_VID.eq(fields.VLAN_PRESENT | tag)]
+
+
+class EgressTap(_Tap):
+    """Copies what a tapped port's filters let out, and takes in the copies from other hosts."""
+
+    name = "egress-tap"
+    direction = EGRESS
+    after = ("dscp", "egress-bandwidth")
+
+    def _collector_flows(self, port: BoundPort, service: Service) -> Iterator[Flow]:
+        yield from super()._collector_flows(port, service)
+        if (key := service.key) is not None:
+            collect = Set(self.service, service.id), Call(self.collectors)
+            answer = CopyToPeer(key, SOURCE, vlan=_ANSWER)
+            yield self.arrivals.flow(_arriving(key, _DIRECT), PopVlan(), *collect)
+            yield self.arrivals.flow(_arriving(key, _TO_ALL), PopVlan(), answer, *collect)
+
+
+class IngressTap(_Tap):
+    """Copies what a tapped port's filters let in."""
+
+    name = "ingress-tap"
+    direction = INGRESS
+    after = ("ingress-bandwidth",)
