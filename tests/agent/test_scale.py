@@ -2,7 +2,7 @@
 
 import pytest
 
-from portwright.policy import MAX_LOOKUPS
+from portwright.policy.lookups import SHARED_LOOKUPS
 from portwright.testing import frames
 from tests.support.host import Host
 from tests.support.states import (
@@ -61,8 +61,8 @@ def test_one_more_member_or_rule_is_one_flow_however_many_there_are(sandbox):
 
 
 def heavy_group():
-    """As many lookups as a port may have, both ways. Only the very last one admits VRRP."""
-    remotes = [f"s{n:03}" for n in range((MAX_LOOKUPS - 2) // 2 - 1)]
+    """As many lookups as eight ports can share, both ways. Only the very last admits VRRP."""
+    remotes = [f"s{n:03}" for n in range((SHARED_LOOKUPS - 2) // 2 - 1)]
     rules = [
         allow(direction, "udp", 9, remote_address_group_id=remote)
         for remote in remotes
@@ -74,7 +74,7 @@ def heavy_group():
 
 
 @pytest.mark.timeout(900)
-def test_arp_and_allowed_multicast_reach_all_of_500_ports_at_the_lookup_limit(sandbox):
+def test_arp_and_allowed_multicast_reach_all_of_500_ports_with_costly_rules(sandbox):
     ids = [f"p{n}" for n in range(501)]
     host = Host(sandbox, ports=(*ids, "closed"))
     ports = (port(id_, "heavy", number=n) for n, id_ in enumerate(ids, 1000))

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from portwright.audit import lint, object_changes, port_changes, reach
 from portwright.audit.spans import contains
-from portwright.audit.traffic import PER_PROTOCOL, Policies, difference, services_at
+from portwright.audit.traffic import Policies, difference, services_at
 from portwright.model import Change, read_documents
 from portwright.policy import Directory, Packet, decide, parse_prefix
+from portwright.policy.overlap import PER_PROTOCOL
 from tests.support.states import (
     address_group,
     allow,

@@ -247,9 +247,11 @@ def test_a_rule_on_an_ipv6_extension_header_fails_closed(host):
             "address group S is invalid",
         ),
         (
-            [port("a", "open", *(f"g{n}" for n in range(200)))]
-            + [group(f"g{n}") for n in range(200)],
-            f"the limit is {MAX_LOOKUPS}",
+            [
+                port("a", "open", "g"),
+                group("g", *(deny("egress", remote_group_id=f"r{n}") for n in range(1500))),
+            ],
+            f"the limit is {MAX_LOOKUPS:,}; even its deny rules",
         ),
     ],
     ids=["group", "mixed", "network", "pair", "denied addresses", "lookups"],

@@ -23,8 +23,9 @@ from portwright.policy import (
     limitation,
     rule_name,
 )
+from portwright.policy.overlap import services_of
 
-from .traffic import ADDRESSES, rank_of, services_of
+from .traffic import ADDRESSES, rank_of
 from .words import rule_in_words
 
 FindingKind = Literal["shadowed", "redundant", "world-open", "unenforceable"]

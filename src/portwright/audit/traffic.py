@@ -15,11 +15,10 @@ from msgspec.structs import replace
 
 from portwright.model import TIERS, Direction, Port
 from portwright.policy import Clause, Directory, PolicyError, PortPolicy, Prefix, Remote, clause_of
+from portwright.policy.overlap import ALL_SERVICES, services_of
 
 from .spans import Span, Spans, contains, minus, union
 
-PER_PROTOCOL = 1 << 16
-ALL_SERVICES = (0, 256 * PER_PROTOCOL)
 ADDRESSES = {4: 1 << 32, 6: 1 << 128}
 ANYWHERE = {version: (0, count + (1 << 48)) for version, count in ADDRESSES.items()}
 # Many wide rules times many narrow ones is quadratic. This bounds it to a few seconds.
@@ -39,18 +38,6 @@ class Box(NamedTuple):
     services: Span
     rank: int
     addresses: Spans
-
-
-def services_of(clause: Clause) -> Span:
-    if clause.protocol is None:
-        return ALL_SERVICES
-    base, low, high = clause.protocol * PER_PROTOCOL, clause.low, clause.high
-    if low is None:
-        return base, base + PER_PROTOCOL
-    if not clause.is_icmp:
-        return base + low, base + (high or low) + 1
-    base += low * 256
-    return (base, base + 256) if high is None else (base + high, base + high + 1)
 
 
 def addresses_of(prefix: Prefix, mac: int | None = None) -> Span:
@@ -113,6 +100,8 @@ class Policies:
             for clause in self._clauses_of(group):
                 _, own_direction, action, remote = clause.rule_set
                 if (own_direction, clause.version) != (direction, version):
+                    continue
+                if clause.rule_set in policy.lookups.left_out:
                     continue
                 key = services_of(clause), rank_of(tier, action)
                 if remote is None:

@@ -6,9 +6,10 @@ from itertools import islice
 
 from portwright.model import NOUNS, Direction, Port, Rule, protocol_name
 from portwright.policy import ICMP, Prefix, Remote, describe_rule, format_mac, parse_prefix
+from portwright.policy.overlap import ALL_SERVICES, PER_PROTOCOL
 
 from .spans import Span, Spans, minus, union
-from .traffic import ADDRESSES, ALL_SERVICES, ANYWHERE, PER_PROTOCOL, Traffic
+from .traffic import ADDRESSES, ANYWHERE, Traffic
 
 _LISTED = 8
 

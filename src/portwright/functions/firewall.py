@@ -35,6 +35,7 @@ from portwright.pipeline import (
     Register,
     Set,
     Slot,
+    Spread,
     Table,
     Term,
     Track,
@@ -100,7 +101,12 @@ class _Firewall(Function):
             return
         stateful = port.policy.filtering is Filtering.STATEFUL
         mode = Set(self.secured, int(port.policy.secured)), Set(self.stateful, int(stateful))
-        yield self.ports.flow([on_port(port)], *mode, NEXT)
+        onward: object = NEXT
+        if self.direction == INGRESS and port.policy.lookups.heavy and not stateful:
+            # The sender may have used most of the packet's table lookups. A select group
+            # recirculates the packet, as conntrack does for a stateful port, and that renews them.
+            onward = Spread(((NEXT,),))
+        yield self.ports.flow([on_port(port)], *mode, onward)
 
     def flows(self) -> Iterator[Flow]:
         yield from self._classify_flows()

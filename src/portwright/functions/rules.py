@@ -2,13 +2,14 @@
 
 A group's rules stand here once, however many ports use them, and each flow has one owner: a port,
 a group, a rule or a member. A port's flow asks its groups tier by tier, first for their denies and
-then for their allows. The first hit sets `verdict`, and since every flow matches an undecided
-verdict, the later lookups miss at once and look at nothing more of the packet.
+then for their allows, one page of rule sets at a time. The first hit sets `verdict`. Every flow
+matches an undecided verdict, so the later lookups miss at once and read no more of the packet.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby, product
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import product
 
+from portwright.model import RuleAction
 from portwright.pipeline import (
     EGRESS,
     FAMILIES,
@@ -40,7 +41,7 @@ from portwright.pipeline import (
 from .headers import LATER_FRAGMENT, NOT_LATER_FRAGMENT, TRACKED
 
 UNDECIDED, ALLOW, DENY = 0, 1, 2
-_VERDICTS = {"deny": DENY, "allow": ALLOW}
+_VERDICTS: dict[RuleAction, int] = {"deny": DENY, "allow": ALLOW}
 _ICMP_FIELDS = {
     4: (fields.ICMPV4_TYPE, fields.ICMPV4_CODE),
     6: (fields.ICMPV6_TYPE, fields.ICMPV6_CODE),
@@ -48,6 +49,8 @@ _ICMP_FIELDS = {
 
 
 class _Rules(Function):
+    """One direction's rules, as lookups that the firewalls call."""
+
     slot = Slot.FILTER
 
     # Each sets `verdict` for the current port: on a reply's connection, on the connection of a
@@ -105,12 +108,10 @@ class _Rules(Function):
 
     def group_flows(self, group: GroupOutline) -> Iterator[Flow]:
         for (action, value), (view, match) in product(_VERDICTS.items(), self._views()):
-            own = (
-                s for s in group.rule_sets if (s.direction, s.action) == (self.direction, action)
-            )
-            if calls := [step for rule_set in own for step in self._ask_set(rule_set, view)]:
-                asked = self.group.eq(group.id), self.action.eq(value), self._undecided
-                yield self.groups.flow([*asked, *match], *calls)
+            for number, page in enumerate(group.pages(self.direction, action)):
+                calls = (step for rule_set in page for step in self._ask_set(rule_set, view))
+                asked = self.group.eq(_page_label(group.id, number)), self.action.eq(value)
+                yield self.groups.flow([*asked, self._undecided, *match], *calls)
         # Only its first fragment shows a datagram's ports, even after the userspace conntrack.
         # The others pass wherever it might, and make no datagram if it was dropped.
         for rule_set, version, protocol in sorted(group.fragmentable, key=repr):
@@ -142,12 +143,14 @@ class _Rules(Function):
         ]
 
     def _ask_groups(self, port: BoundPort) -> Iterator[object]:
-        for _, tier in groupby(port.policy.groups, key=lambda ranked: ranked.tier):
-            groups = [ranked.group for ranked in tier]
-            for value in _VERDICTS.values():
-                yield Set(self.action, value)
-                for group in groups:
-                    yield from (Set(self.group, group), Call(self.groups))
+        action = None
+        for page in port.policy.lookups.pages:
+            if page.direction == self.direction:
+                if page.action != action:
+                    action = page.action
+                    yield Set(self.action, _VERDICTS[action])
+                yield Set(self.group, _page_label(page.group, page.number))
+                yield Call(self.groups)
 
     def _ask_set(self, rule_set: RuleSet, view: View) -> Iterator[object]:
         yield Set(self.is_member, int(rule_set.remote is None))
@@ -175,6 +178,10 @@ class _Rules(Function):
         if low == 0 and clause.rule_set.action == "deny":
             match.append(NOT_LATER_FRAGMENT)  # Those all look like type 0.
         return [match]
+
+
+def _page_label(group: str, number: int) -> Hashable:
+    return (group, number) if number else group
 
 
 class EgressRules(_Rules):

@@ -17,7 +17,9 @@ from .clauses import (
     port_masks,
 )
 from .directory import Address, Directory
-from .groups import MAX_LOOKUPS, GroupOutline, rule_name
+from .groups import GroupOutline, rule_name
+from .limits import ports_over_limit
+from .lookups import MAX_LOOKUPS
 from .packets import Packet, parse_frame
 from .ports import Filtering, PolicyError, PortPolicy, Ranked, Source
 from .prefixes import Prefix, format_mac, parse_mac, parse_prefix
@@ -63,5 +65,6 @@ __all__ = [
     "parse_mac",
     "parse_prefix",
     "port_masks",
+    "ports_over_limit",
     "rule_name",
 ]

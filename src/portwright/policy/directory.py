@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from portwright.model import (
+    DIRECTIONS,
     AddressGroup,
     Change,
     Key,
@@ -15,8 +18,9 @@ from portwright.model import (
 )
 
 from .clauses import Remote
-from .groups import GroupOutline, outline_of
-from .ports import PortPolicy, member_addresses, policy_of
+from .groups import GroupOutline, GroupSummary, summarise
+from .lookups import TooManyDenies, fit, needed, over_limit
+from .ports import PolicyError, PortPolicy, member_addresses, policy_of
 from .prefixes import Prefix, parse_prefix
 
 Address = tuple[Prefix, int | None]
@@ -32,7 +36,8 @@ class Directory:
         self.state = State()
         self.mandatory: dict[str, SecurityGroup] = {}
         self._members: dict[Remote, Counter[Address]] = {}
-        self._outlines: dict[str, tuple[GroupOutline, tuple[str, ...]]] = {}
+        self._summaries: dict[str, GroupSummary] = {}
+        self._proposed: dict[str, GroupSummary] = {}
         self.apply(Change(tuple(objects)))
 
     def apply(self, change: Change) -> dict[Remote, dict[Address, bool]]:
@@ -65,15 +70,45 @@ class Directory:
         return list(self._members.get(remote, ())) if self.state.get(remote) else []
 
     def policy(self, port: Port) -> PortPolicy:
+        """Raises `PolicyError` if the port must stay closed."""
         mandatory = self.mandatory.values()
-        return policy_of(port, self.state, mandatory, security_groups=self.security_groups)
+        policy = policy_of(port, self.state, mandatory, security_groups=self.security_groups)
+        try:
+            return replace(policy, lookups=fit(self._summaries_of(policy)))
+        except TooManyDenies as error:
+            raise PolicyError(str(error)) from None
 
     def outline(self, group: str) -> GroupOutline:
-        return self._examined(group)[0]
+        return self.summary(self.state.security_groups[group]).outline
+
+    def summary(self, group: SecurityGroup) -> GroupSummary:
+        known = self._summaries.get(group.id)
+        if known is None or known.group is not group:
+            known = self._proposed.get(group.id)
+        if known is None or known.group is not group:
+            known = summarise(group)
+        in_state = self.state.security_groups.get(group.id) is group
+        (self._summaries if in_state else self._proposed)[group.id] = known
+        return known
+
+    def propose(self) -> None:
+        """Starts on a new change, whose groups' summaries are kept in case it is applied."""
+        self._proposed = {}
+
+    def policy_warnings(self, policy: PortPolicy) -> list[str]:
+        """What of a port's groups is not enforced as it is written."""
+        warnings = [line for ranked in policy.groups for line in self.warnings(ranked.group)]
+        for direction in DIRECTIONS:
+            cut = sorted({s.group for s in policy.lookups.left_out if s.direction == direction})
+            if cut:
+                cause = over_limit(needed(self._summaries_of(policy), direction), direction)
+                names = ", ".join(cut[:5]) + (f" and {len(cut) - 5} more" if cut[5:] else "")
+                warnings.append(f"{cause}, so allow rules of these groups are left out: {names}")
+        return warnings
 
     def warnings(self, group: str) -> tuple[str, ...]:
         """The group's rules that fail closed, and the remotes that it names in vain."""
-        outline, warnings = self._examined(group)
+        _, outline, _, warnings = self.summary(self.state.security_groups[group])
         for remote in dict.fromkeys(s.remote for s in outline.rule_sets if s.remote):
             target = self.state.get(remote)
             if target is None:
@@ -96,14 +131,14 @@ class Directory:
                 del self._members[remote]
         return moved
 
-    def _examined(self, group: str) -> tuple[GroupOutline, tuple[str, ...]]:
-        if group not in self._outlines:
-            self._outlines[group] = outline_of(self.state.security_groups[group])
-        return self._outlines[group]
+    def _summaries_of(self, policy: PortPolicy) -> list[GroupSummary]:
+        return [self.summary(self.state.security_groups[id_]) for _, id_ in policy.groups]
 
     def _index_group(self, id_: str) -> None:
-        self._outlines.pop(id_, None)
         group = self.state.security_groups.get(id_)
+        self._summaries.pop(id_, None)
+        if (proposed := self._proposed.pop(id_, None)) and proposed.group is group:
+            self._summaries[id_] = proposed
         if group is not None and group.apply_to is not None:
             self.mandatory[id_] = group
         else:

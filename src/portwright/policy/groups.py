@@ -1,34 +1,66 @@
-"""The outline of a security group: all about it that does not grow with its rules."""
+"""The summary of a security group: all about it that does not grow with its rules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from portwright.model import Direction, Rule, SecurityGroup
+from portwright.model import DIRECTIONS, Direction, Rule, RuleAction, SecurityGroup
 
 from .clauses import IPV6_FRAGMENT, Clause, RuleSet, clause_of, limitation
 
-# Open vSwitch gives up on a packet after 4,096 table lookups. A flood spends them on its sender
-# and on one chunk of eight receivers, so this is what one port's rules may use in one direction.
-MAX_LOOKUPS = 400
+# One flow asks this many rule sets. An OpenFlow message could not hold the actions for 700.
+PAGE_SIZE = 100
+ACTIONS: tuple[RuleAction, ...] = ("deny", "allow")
 
 
 class GroupOutline(Struct, frozen=True):
-    """`fragmentable` lists the (rule set, IP version, protocol) whose allow rules look at a header
-    that only the first fragment of a datagram carries."""
+    """A group as the switch needs it besides its rules: the rule sets that packets must ask.
+
+    `fragmentable` lists the (rule set, IP version, protocol) whose allow rules look at a header
+    that only the first fragment of a datagram carries.
+    """
 
     id: str
     rule_sets: tuple[RuleSet, ...] = ()
     fragmentable: frozenset[tuple[RuleSet, int, int]] = frozenset()
 
+    def pages(self, direction: Direction, action: RuleAction) -> list[tuple[RuleSet, ...]]:
+        """These rule sets, in the portions that one flow asks."""
+        own = [s for s in self.rule_sets if s.direction == direction and s.action == action]
+        return [tuple(own[start : start + PAGE_SIZE]) for start in range(0, len(own), PAGE_SIZE)]
+
     def lookups(self, direction: Direction) -> int:
-        """Table lookups for one packet: deny and allow pass, each rule set, and its members."""
-        own = (rule_set for rule_set in self.rule_sets if rule_set.direction == direction)
-        return 2 + sum(1 if rule_set.remote is None else 2 for rule_set in own)
+        """How many table lookups the group's rules cost one packet, at most."""
+        return sum(page_cost(page) for action in ACTIONS for page in self.pages(direction, action))
+
+    def union(self, other: "GroupOutline") -> "GroupOutline":
+        rule_sets = _in_order({*self.rule_sets, *other.rule_sets})
+        return GroupOutline(self.id, rule_sets, self.fragmentable | other.fragmentable)
 
 
-def outline_of(group: SecurityGroup) -> tuple[GroupOutline, tuple[str, ...]]:
-    """The group's outline, and a warning for each rule that fails closed."""
+class GroupSummary(NamedTuple):
+    """A group, and what is worked out once for each version of it.
+
+    `pages` has each page with its cost, and `warnings` a line for each rule that fails closed.
+    """
+
+    group: SecurityGroup
+    outline: GroupOutline
+    pages: dict[tuple[Direction, RuleAction], list[tuple[tuple[RuleSet, ...], int]]]
+    warnings: tuple[str, ...]
+
+
+def page_cost(rule_sets: Sequence[RuleSet]) -> int:
+    """One lookup for the page, one for each rule set, and one for each remote's members.
+
+    An empty page counts as two, which also keeps a port's flow within one OpenFlow message.
+    """
+    return max(2, 1 + sum(1 if rule_set.remote is None else 2 for rule_set in rule_sets))
+
+
+def summarise(group: SecurityGroup) -> GroupSummary:
     shapes = {
         (
             rule.direction,
@@ -43,20 +75,28 @@ def outline_of(group: SecurityGroup) -> tuple[GroupOutline, tuple[str, ...]]:
         for rule in group.rules
     }.values()
     clauses = [clause for rule in shapes if (clause := clause_of(group.id, rule))]
-    # Sets with no remote go first: a hit in one spares the look at the address.
-    rule_sets = sorted({c.rule_set for c in clauses}, key=lambda s: (s.remote or (), s[:3]))
     fragmentable = frozenset(
         (clause.rule_set, clause.version, protocol)
         for clause in clauses
         for protocol in _later_fragment_protocols(clause)
     )
     warnings = _warnings(group) if any(map(limitation, shapes)) else ()
-    return GroupOutline(group.id, tuple(rule_sets), fragmentable), warnings
+    outline = GroupOutline(group.id, _in_order({c.rule_set for c in clauses}), fragmentable)
+    pages = {
+        kind: [(page, page_cost(page)) for page in outline.pages(*kind)]
+        for kind in product(DIRECTIONS, ACTIONS)
+    }
+    return GroupSummary(group, outline, pages, warnings)
 
 
 def rule_name(rule: Rule, index: int) -> str:
     """A rule's id, or its place in its group if it has none."""
     return rule.id if rule.id is not None else f"#{index + 1}"
+
+
+def _in_order(rule_sets: set[RuleSet]) -> tuple[RuleSet, ...]:
+    # Sets with no remote go first: a hit in one spares the look at the address.
+    return tuple(sorted(rule_sets, key=lambda s: (s.remote or (), s[:3])))
 
 
 def _later_fragment_protocols(clause: Clause) -> Iterator[int]:

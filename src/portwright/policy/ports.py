@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from portwright.model import TIERS, Port, SecurityGroup, State
 
+from .lookups import Lookups
 from .prefixes import Prefix, is_multicast, link_local, parse_mac, parse_prefix
 
 
@@ -39,6 +40,7 @@ class PortPolicy(Struct, frozen=True):
     sources: tuple[Source, ...]
     # Port security is on, but the host enforces no security groups.
     link_layer_only: bool = False
+    lookups: Lookups = Lookups()
 
     @property
     def secured(self) -> bool:

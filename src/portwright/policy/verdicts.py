@@ -8,7 +8,7 @@ from msgspec import Struct
 from portwright.model import TIERS, Rule, RuleAction, SecurityGroup, Tier, protocol_name
 
 from . import implicit
-from .clauses import ICMP, UDP, Clause, clause_of, version_of
+from .clauses import ICMP, UDP, Clause, RuleSet, clause_of, version_of
 from .directory import Directory
 from .groups import rule_name
 from .packets import Packet
@@ -59,7 +59,8 @@ def decide(
         groups = [directory.state.security_groups[entry.group] for entry in ranked]
         for action in ("deny", "allow"):
             for group in groups:
-                if (index := _first_match(group, action, packet, directory)) is not None:
+                index = _first_match(group, action, packet, directory, policy.lookups.left_out)
+                if index is not None:
                     tracked = policy.filtering is Filtering.STATEFUL and not flooded
                     note = _note(packet) if tracked and invalid_packets == "drop" else None
                     return _by_rule(TIERS[tier], group, index, note)
@@ -68,7 +69,9 @@ def decide(
     if policy.secured:
         names = ", ".join(entry.group for entry in policy.groups)
         why = f"no {packet.direction} rule of {names} matches" if names else "it has no groups"
-        return Verdict("deny", "default", f"dropped by default: {why}")
+        cut = any(rule_set.direction == packet.direction for rule_set in policy.lookups.left_out)
+        note = "some of the port's allow rules are left out; its status says why" if cut else None
+        return Verdict("deny", "default", f"dropped by default: {why}", note=note)
     off = "security groups are off" if policy.link_layer_only else "port security is off"
     return Verdict("allow", "default", f"{off}, and no operator's rule denies it")
 
@@ -107,7 +110,11 @@ def _note(packet: Packet) -> str | None:
 
 
 def _first_match(
-    group: SecurityGroup, action: str, packet: Packet, directory: Directory
+    group: SecurityGroup,
+    action: str,
+    packet: Packet,
+    directory: Directory,
+    left_out: frozenset[RuleSet],
 ) -> int | None:
     port = packet.dst_port
     for index, rule in enumerate(group.rules):
@@ -119,7 +126,7 @@ def _first_match(
             if low and high and not low <= port <= high:
                 continue
         clause = clause_of(group.id, rule)
-        if clause is not None and _matches(clause, packet, directory):
+        if clause and clause.rule_set not in left_out and _matches(clause, packet, directory):
             return index
     return None
 

@@ -2,13 +2,16 @@
 
 New changes arrive while the queue is unfinished. Two things must hold for each port and direction:
 nothing passes that the newest policy denies, and what a complete port has passed goes on passing
-for as long as its policy allows it. With the queue empty, the switch is exactly the policy.
+for as long as its policy allows it. While a large revocation is under way, the policies since its
+start count as well. With the queue empty, the switch is exactly the policy.
 """
 
 import asyncio
 import json
 from collections import Counter
 from copy import deepcopy
+from itertools import product
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -16,9 +19,10 @@ from hypothesis import given, settings
 from portwright.agent.switch.compare import compare_flows
 from portwright.agent.switch.writer import write
 from portwright.openflow import Connection, delete_flows
+from portwright.policy import Clause, parse_mac, parse_prefix
 from portwright.testing import Sandbox
 from tests.support import generating
-from tests.support.evaluator import TIERS, Evaluator
+from tests.support.evaluator import TIERS, Evaluator, is_trusted
 from tests.support.generating import GROUPS, LOCAL, RANDOM, SEEDED
 from tests.support.states import ROUTER, R
 from tests.support.stepper import Stepper
@@ -131,21 +135,24 @@ def sequence(random, stepper, state, ofports, events):
 
 def check_sequence(switch, random, events, tally):
     stepper = switch.start_afresh(cap=random.choice((3, 20, 256)))
+    stepper.planner.revocation_step = random.choice((1, 4, 250))
     first = generating.random_state(random)
-    probes, kept, old = probes_for(random, first), set(), None
+    probes, kept, old, tolerated = probes_for(random, first), set(), None, set()
     for state in sequence(random, stepper, first, switch.ofports, events):
         evaluator = Evaluator(state, kernel=switch.box.datapath == "system")
         plugged = (p for p in probes if stepper.devices.get(p[0]) and stepper.devices.get(p[1]))
         allowed = {p for p in plugged if p[1] in evaluator.receivers(p[0], p[2])}
         passing = switch.passing(probes)
         story = f"from {json.dumps(old)}\nto {json.dumps(state)}"
-        extra = [probe[:3] for probe in passing - allowed]
+        tolerated = tolerated | allowed if stepper.planner.is_revoking else allowed
+        extra = [probe[:3] for probe in passing - tolerated]
         assert not extra, f"more than the policy passes: {extra}, {story}"
         assert not (kept & allowed) - passing, f"allowed traffic was interrupted, {story}"
         assert stepper.busy or passing == allowed, f"less than the policy passes, {story}"
         kept = {p for p in passing if stepper.phase(p[0]) == stepper.phase(p[1]) == "complete"}
         old = state
         tally["bundles"] += 1
+        tally["amid a revocation"] += stepper.planner.is_revoking
         tally["behind the policy"] += passing != allowed
         tally["with a port in its provider phase"] += "provider" in map(stepper.phase, LOCAL)
     assert switch.differences(stepper) == {}
@@ -178,3 +185,101 @@ def test_any_sequence_ends_in_the_flows_of_a_fresh_compile(random):
     stepper.finish()
     assert stepper.flows == stepper.fresh_compile()
     assert not stepper.planner.loads.groups.keys() & set(GROUPS)
+
+
+class Tables:
+    """What the batches have put into the switch, judged as the firewall's flows would."""
+
+    def __init__(self, manager):
+        self.ports, self.outlines, self.pieces = {}, {}, Counter()
+        manager.update = self.update  # No flows are compiled, so many more sequences fit.
+
+    def update(self, batch):
+        self.ports |= batch.ports
+        self.outlines |= batch.groups
+        self.pieces.update(batch.add)
+        self.pieces.subtract(batch.remove)
+        assert min(self.pieces.values(), default=0) >= 0
+        self.pieces = +self.pieces
+
+    def passing(self, questions):
+        """Of the (port, direction, packet), those that a complete port's rules let through."""
+        found = {}
+        for piece in self.pieces:
+            key = piece.rule_set if isinstance(piece, Clause) else (piece.remote, piece.direction)
+            found.setdefault(key, []).append(piece)
+        return {q for q in questions if self._passes(found, *q)}
+
+    def _passes(self, found, id_, direction, packet):
+        plugged = self.ports.get(id_)
+        if plugged is None or plugged.port.provider_rules is not None:
+            return False
+        inward = direction == "ingress"
+        mac, address = (packet.src_mac, packet.src) if inward else (packet.dst_mac, packet.dst)
+        address = parse_prefix(address)
+        for page in plugged.port.policy.lookups.pages:
+            outline = self.outlines.get(page.group) if page.direction == direction else None
+            pages = outline.pages(direction, page.action) if outline else []
+            for rule_set in pages[page.number] if page.number < len(pages) else ():
+                members = found.get((rule_set.remote, direction), ())
+                is_member = rule_set.remote is None or any(
+                    m.prefix.covers(address) and m.mac in (None, parse_mac(mac)) for m in members
+                )
+                if is_member and any(matches(c, packet, address) for c in found.get(rule_set, ())):
+                    return page.allows
+        return not plugged.port.policy.secured
+
+
+def matches(clause, packet, address):
+    if not clause.prefix.covers(address) or clause.protocol not in (None, packet.protocol):
+        return False
+    if clause.low is None:
+        return True
+    if packet.icmp:
+        return clause.low == packet.icmp[0] and clause.high in (None, packet.icmp[1])
+    return clause.low <= packet.ports[1] <= clause.high
+
+
+def check_batches(random, tally):
+    stepper, ofports = Stepper(), {id_: n for n, id_ in enumerate((*LOCAL, ROUTER), 1)}
+    stepper.planner.revocation_step = random.choice((1, 2, 5, 250))
+    tables, first = Tables(stepper.manager), generating.random_state(random)
+    packets = [packet for _, packet in generating.random_probes(random, first, 40)]
+    questions = list(product(LOCAL, ("ingress", "egress"), packets))
+    kept, tolerated, old = set(), set(), None
+    for state in sequence(random, stepper, first, ofports, 30):
+        if state is not old:
+            evaluator = Evaluator(state)
+            ports = {id_: port for id_, port in evaluator.ports.items() if evaluator.is_up(port)}
+            by_rules = {
+                (id_, *rest)
+                for id_, *rest in questions
+                if id_ in ports
+                and (is_trusted(ports[id_]) or evaluator.by_rules(ports[id_], *rest).allowed)
+            }
+        allowed = {question for question in by_rules if stepper.devices.get(question[0])}
+        tolerated = tolerated | allowed if stepper.planner.is_revoking else allowed
+        passing = tables.passing(questions)
+        story = f"from {json.dumps(old)}\nto {json.dumps(state)}"
+        assert not passing - tolerated, f"more than the policy passes, {story}"
+        lost = {q for q in (kept & allowed) - passing if stepper.phase(q[0]) == "complete"}
+        assert not lost, f"allowed traffic was interrupted, {story}"
+        assert stepper.busy or passing == allowed, f"less than the policy passes, {story}"
+        kept, old = passing, state
+        tally["bundles"] += 1
+        tally["amid a revocation"] += stepper.planner.is_revoking
+
+
+@pytest.mark.parametrize("page_size", [100, 1])
+@pytest.mark.parametrize(
+    "sequences",
+    [12, pytest.param(500, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])],
+)
+def test_no_batch_of_a_revocation_opens_or_interrupts_anything(monkeypatch, sequences, page_size):
+    monkeypatch.setattr("portwright.policy.groups.PAGE_SIZE", page_size)
+    tally = Counter()
+    for seed in range(sequences):
+        print(f"seed {seed}")
+        check_batches(Random(seed), tally)
+    print(dict(tally))
+    assert tally["amid a revocation"] > tally["bundles"] / 20

@@ -160,7 +160,9 @@ def test_a_port_that_has_been_complete_comes_back_complete(away):
     assert stepper.phase("a") == away.replace("unplugged", "waiting")
     stepper.submit(state(port("a", "g"), group("g", *many_rules(2000))))
     stepper.plug(a=2)
-    stepper.step()
+    while stepper.phase("a") != "complete":
+        assert stepper.step() <= CHUNK
+        assert stepper.phase("a") != "provider"
     assert (stepper.phase("a"), pending(stepper, "a")) == ("complete", 0)
 
 

@@ -122,8 +122,14 @@ def _verdict(engine: Engine, port_id: str, packet: Packet) -> Verdict:
         return Verdict("deny", "closed", f"the port is closed: {local.error}")
     if failure := engine.manager.consequence(port_id).closed_by:
         return Verdict("deny", "closed", f"the port is closed: {failure}")
-    filter_multicast = engine.config.firewall.filter_multicast
-    return decide(bound.policy, packet, engine.directory, filter_multicast=filter_multicast)
+    firewall = engine.config.firewall
+    return decide(
+        bound.policy,
+        packet,
+        engine.directory,
+        filter_multicast=firewall.filter_multicast,
+        invalid_packets=firewall.invalid_packets,
+    )
 
 
 async def _trace(engine: Engine, port_id: str, packet: Packet) -> dict[str, Any]:
@@ -175,6 +181,8 @@ def _trace_flow(manager: Manager, plugged: Plugged, packet: Packet) -> str:
         start = f"in_port=CONTROLLER,{bits.field.name}={number << bits.offset:#x}"
         ends = {"src": far, "dst": near}
     words = [start, "ip" if version == 4 else "ipv6", f"nw_proto={packet.protocol}", "nw_ttl=64"]
+    if policy.lookups.heavy:
+        words.append("dp_hash=1")  # A trace would stop where the switch recirculates to get one.
     for end, (mac, address) in ends.items():
         name = "nw" if version == 4 else "ipv6"
         words += f"dl_{end}={format_mac(mac)}", f"{name}_{end}={address.host}"

@@ -1,145 +1,144 @@
-"""Which groups and remotes this host needs in the switch, and what of them may wait.
-
-What a live port can reach may lack allows, and nothing else. So a port never passes more than its
-newest policy, however far behind the queue is. When a change takes something from a live port, all
-that the port still lacks goes in the same bundle, since that may be what replaces it.
-"""
+"""Tracks which groups and remotes this host needs, and keeps their pending flows in the queue."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from portwright.model import DIRECTIONS, Direction
+from portwright.model import DIRECTIONS, Direction, RuleAction
 from portwright.pipeline.subjects import Batch
 from portwright.policy import Address, Directory, ProviderChooser, Remote
 
-from .deferred_queue import Backlog, DeferredQueue, GroupLoad, RemoteLoad
+from .deferred_queue import DeferredQueue
+from .pending_rules import Link, PendingGroup, PendingMembers, PendingRules
+
+_RemoteKey = tuple[Remote, Direction]
 
 
-class Loads:
+class GroupTracker:
+    """The pending flows of every group that a local port uses, and of the remotes they name."""
+
     def __init__(self, directory: Directory, chooser: ProviderChooser) -> None:
         self._directory = directory
         self._chooser = chooser
         self.queue = DeferredQueue()
-        self.groups: dict[str, GroupLoad] = {}
-        self._remotes: dict[tuple[Remote, Direction], RemoteLoad] = {}
-        # The groups whose flows, members or live ports have changed since the last bundle.
-        self.touched: dict[GroupLoad, None] = {}
+        self.groups: dict[str, PendingGroup] = {}
+        self._remotes: dict[_RemoteKey, PendingMembers] = {}
+        # What has changed since the provider lane last looked.
+        self.touched: dict[PendingRules[Any], None] = {}
 
-    def use(self, port: str, group: str, project: str) -> GroupLoad:
+    def use(self, port: str, group: str, project: str) -> None:
+        """Records that the state gives a port this group. `refresh` the group afterwards."""
         if group not in self.groups:
             owner = self._directory.state.security_groups[group].project_id
-            self.groups[group] = GroupLoad(group, owner or project)
-        load = self.groups[group]
-        load.users.add(port)
-        return load
+            self.groups[group] = PendingGroup(group, owner or project)
+        self.groups[group].users.add(port)
+
+    def stop_using(self, port: str, group: str) -> None:
+        self.groups[group].users.discard(port)
+
+    def attach(self, port: str, before: Iterable[str], after: Iterable[str], live: bool) -> None:
+        """Records which groups a port has in the switch, and whether its packets reach them."""
+        old = [self.groups[id_] for id_ in before if id_ in self.groups]
+        new = [self.groups[id_] for id_ in after]
+        were_live = {group: bool(group.live) for group in (*old, *new)}
+        for group in old:
+            group.plugged.discard(port)
+            group.live.discard(port)
+        for group in new:
+            group.plugged.add(port)
+            if live:
+                group.live.add(port)
+        flipped = [group for group, was in were_live.items() if was != bool(group.live)]
+        self.touched.update((group, None) for group in flipped if group.live and len(group))
+        self.requeue(flipped)
 
     def refresh(self, group_id: str) -> None:
-        """Brings a group's backlog in line with the state, after its rules or its users changed."""
-        load = self.groups.get(group_id)
-        if load is None:
+        """Brings a group in line with the state, after its rules or its users have changed."""
+        group = self.groups.get(group_id)
+        if group is None:
             return
-        old = load.group
-        new = self._directory.state.security_groups.get(group_id) if load.users else None
-        if old is new:
+        new = self._directory.state.security_groups.get(group_id) if group.users else None
+        if new is group.group:
             return
-        if old is None or new is None:
-            load.want(dict.fromkeys(new.rules) if new else ())
-            load.unwant(dict.fromkeys(old.rules) if old else ())
-        else:
-            before, after = set(old.rules), set(new.rules)
-            load.want(after - before)
-            load.unwant(before - after)
-        load.group = new
+        group.follow(new)
         outline = self._directory.outline(group_id) if new else None
-        if outline != load.outline:
-            load.outline = outline
-            self._link_remotes(load)
-        self.touched[load] = None
-        self._requeue([load])
+        if outline != group.outline:  # Or else the old object stays, which is quicker to compare.
+            group.outline = outline
+        self.touched[group] = None
+        self.requeue([group])
 
     def move_members(self, moved: Mapping[Remote, Mapping[Address, bool]]) -> None:
         for remote, addresses in moved.items():
-            for load in self.of_remote(remote):
-                if load.groups:
-                    load.want(address for address, joined in addresses.items() if joined)
-                    load.unwant(address for address, joined in addresses.items() if not joined)
-                    self.touched.update(dict.fromkeys(load.groups))
-                    self._requeue([load])
+            for members in self.of_remote(remote):
+                if members.groups:
+                    members.want([address for address, joined in addresses.items() if joined])
+                    members.unwant([address for address, joined in addresses.items() if not joined])
+                    self.touched[members] = None
+                    self.requeue([members])
 
-    def of_remote(self, remote: Remote) -> list[RemoteLoad]:
+    def of_remote(self, remote: Remote) -> list[PendingMembers]:
         found = (self._remotes.get((remote, direction)) for direction in DIRECTIONS)
-        return [load for load in found if load is not None]
+        return [members for members in found if members is not None]
 
-    def reachable(self, groups: Iterable[str]) -> Iterator[Backlog[Any]]:
+    def reachable(self, groups: Iterable[str]) -> Iterator[PendingRules[Any]]:
+        """These groups and the remotes that they name. A remote may come more than once."""
         for id_ in groups:
-            if (load := self.groups.get(id_)) is not None:
-                yield load
-                yield from load.remotes
+            if (group := self.groups.get(id_)) is not None:
+                yield group
+                yield from group.remotes
 
-    def take_touched(self, batch: Batch) -> set[str]:
-        """Takes what live ports must get at once. Returns those that lose something by it."""
-        narrowed: list[GroupLoad] = []
-        live = [load for load in self.touched if load.live]
-        self.touched = {}
-        for load in live:
-            if load.stale or any(rule.action == "deny" for rule in load.missing):
-                narrowed.append(load)
-            for remote in load.remotes:
-                if remote.stale or (remote.missing and remote.groups[load]):
-                    narrowed += remote.groups
-        for load in live:
-            load.take_outline(batch)
-            if load.missing and (group := load.group):
-                early = (r for r in load.missing if self._chooser.is_provider_rule(group, r))
-                load.take_missing(batch, self._chooser.cap, only=early)
-        self._requeue(live)
-        narrowed = [load for load in dict.fromkeys(narrowed) if load.live]
-        self.take_all(batch, (load.id for load in narrowed))
-        if not self.queue:
-            return set()
-        return {port for load in narrowed for port in load.live}
+    def take_prompt(self, batch: Batch, pending: PendingRules[Any], size: int) -> None:
+        """Takes what live ports should not wait for: old denies, outlines and provider rules.
 
-    def take_all(self, batch: Batch, groups: Iterable[str]) -> None:
-        behind = [load for load in dict.fromkeys(self.reachable(groups)) if len(load)]
-        for load in behind:
-            load.take_all(batch)
-        self._requeue(behind)
+        Call it only if no revocation holds `pending` back.
+        """
+        if not any(group.live for group in pending.askers):
+            return
+        pending.take_stale(batch, size)
+        if isinstance(pending, PendingGroup) and pending.missing and (group := pending.group):
+            early = (r for r in pending.missing if self._chooser.is_provider_rule(group, r))
+            pending.take_missing(batch, self._chooser.cap, only=early)
+        self.requeue([pending])
 
-    def take_chunk(self, batch: Batch, flows: int) -> tuple[int, bool]:
-        """Returns the number of new flows, and whether some group or remote is now whole."""
-        added, served = self.queue.take(batch, flows)
-        self._requeue(served)
-        return added, not all(map(len, served))
+    def requeue(self, changed: Iterable[object]) -> None:
+        """Call it for whatever has been given work, or has had some taken."""
+        for each in changed:
+            if isinstance(each, PendingGroup):
+                self._link_remotes(each)
+                self.queue.update(each)
+                if not (len(each) or each.group or each.users) and self.groups.get(each.id) is each:
+                    del self.groups[each.id]
+                    self._chooser.forget(each.id)
+            elif isinstance(each, PendingMembers):
+                self.queue.update(each)
+                key = each.remote, each.direction
+                if not (len(each) or each.groups) and self._remotes.get(key) is each:
+                    del self._remotes[key]
 
-    def _link_remotes(self, group: GroupLoad) -> None:
-        named: dict[tuple[Remote, Direction], bool] = {}
-        for rule_set in group.outline.rule_sets if group.outline else ():
-            if rule_set.remote is not None:
-                key = rule_set.remote, rule_set.direction
-                named[key] = named.get(key, False) or rule_set.action == "deny"
+    def _link_remotes(self, group: PendingGroup) -> None:
+        """A remote stays loaded while a group names it, or its live ports still look there."""
+        outlines = group.outline, group.outline_sent if group.live else None
+        if outlines == group.linked:
+            return
+        group.linked = outlines
+        named: dict[_RemoteKey, set[RuleAction]] = {}
+        sent: set[_RemoteKey] = set()
+        for is_sent, outline in enumerate(outlines):
+            for _, direction, action, remote in outline.rule_sets if outline else ():
+                if remote is not None:
+                    named.setdefault((remote, direction), set()).add(action)
+                    sent.update([(remote, direction)] if is_sent else ())
         before, group.remotes = group.remotes, []
-        for key, denies in named.items():
+        for key, actions in named.items():
             if key not in self._remotes:
-                self._remotes[key] = RemoteLoad(*key, group.project)
-            load = self._remotes[key]
-            if not load.groups:
-                load.want(self._directory.members(load.remote))
-            load.groups[group] = denies
-            group.remotes.append(load)
-        for load in before:
-            if (load.remote, load.direction) not in named:
-                del load.groups[group]
-                if not load.groups:
-                    load.unwant(self._directory.members(load.remote))
-        self._requeue(dict.fromkeys(before + group.remotes))
-
-    def _requeue(self, loads: Iterable[Backlog[Any]]) -> None:
-        for load in loads:
-            self.queue.update(load)
-            if len(load):
-                continue
-            if isinstance(load, GroupLoad) and load.group is None and not load.users:
-                self.groups.pop(load.id, None)
-                self._chooser.forget(load.id)
-            elif isinstance(load, RemoteLoad) and not load.groups:
-                self._remotes.pop((load.remote, load.direction), None)
+                self._remotes[key] = PendingMembers(*key, group.project)
+            members = self._remotes[key]
+            if not members.groups:
+                members.want(self._directory.members(members.remote))
+            members.set_link(group, Link(frozenset(actions), key in sent))
+            group.remotes.append(members)
+        for members in before:
+            if (members.remote, members.direction) not in named:
+                members.set_link(group, None)
+                if not members.groups:
+                    members.unwant(self._directory.members(members.remote))
+        self.requeue(dict.fromkeys(before + group.remotes))

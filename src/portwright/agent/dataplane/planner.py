@@ -2,10 +2,11 @@
 
 Each batch that it returns is one atomic step, and must reach the switch before the next. A port is
 *live* once packets reach its groups. Until then its provider rules stand in for them, and its
-groups load where no packet of it goes. No I/O happens here.
+groups load where no packet of it goes. For a live port, only new allows may wait in the queue;
+`revocations` has the order of everything else. No I/O happens here.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -13,14 +14,25 @@ from msgspec.structs import replace
 
 from portwright.model import AddressGroup, Change, Key, Port, SecurityGroup, key_of
 from portwright.pipeline.subjects import Batch, BoundPort, Plugged
-from portwright.policy import Directory, PolicyError, ProviderChoice, ProviderChooser, Remote
+from portwright.policy import (
+    Directory,
+    PolicyError,
+    PortPolicy,
+    ProviderChoice,
+    ProviderChooser,
+    Remote,
+)
 
-from .deferred_queue import Backlog
+from .deferred_queue import CHUNK, Backlog
 from .features import FeatureState
-from .groups import Loads
+from .groups import GroupTracker
+from .pending_rules import PendingGroup, PendingRules
 from .resolve import resolve
+from .revocations import PolicyChange, Revocation, concerns_live_port, find_revocations
 
 Phase: TypeAlias = Literal["waiting", "provider", "complete", "down", "error"]
+# Features keep track of what they read themselves.
+_READ_BY_PORTS = ("networks", "security_groups", "address_groups")
 
 
 @dataclass(slots=True)
@@ -58,7 +70,7 @@ class Planner:
         features: FeatureState,
     ) -> None:
         self.directory = directory
-        self.loads = Loads(directory, chooser)
+        self.loads = GroupTracker(directory, chooser)
         self.ports: dict[str, LocalPort] = {}
         # Ports that have been complete. They never go back to their provider rules.
         self._established: set[str] = set()
@@ -68,16 +80,31 @@ class Planner:
         self._is_local = is_local
         self._ofports: dict[str, int] = {}
         self._dirty: dict[str, None] = {}
-        self._early: set[str] = set()
+        self._early: set[str] = set()  # Ports that have only their provider rules.
+        # A revocation of up to this many flows is one bundle, and a larger one takes such steps.
+        self.revocation_step = CHUNK // 2
+        self._policy_changes: dict[str, PolicyChange] = {}
+        self._revocations: list[Revocation] = []
+        self._turn = 0
         self._resolve(directory.state.ports, ())
 
     @property
     def has_urgent(self) -> bool:
         return bool(self._dirty or self.loads.touched)
 
+    @property
+    def is_revoking(self) -> bool:
+        """Whether a large revocation is under way. No rate limits its steps."""
+        return bool(self._revocations)
+
+    @property
+    def changing_ports(self) -> Collection[str]:
+        """The ports whose new policy waits for a revocation's last step."""
+        return self._policy_changes.keys()
+
     def apply(self, change: Change) -> None:
         keys = [*change.remove, *map(key_of, change.put)]
-        before = {key: self._traits(key) for key in keys if key[0] != "ports"}
+        before = {key: self._traits(key) for key in keys if key[0] in _READ_BY_PORTS}
         imposed = set(self.directory.mandatory)
         self.loads.move_members(self.directory.apply(change))
         imposed.update(self.directory.mandatory)
@@ -114,22 +141,20 @@ class Planner:
 
     def urgent(self) -> Batch:
         """The provider lane: plugs and unplugs, and each change that a live port must not lag."""
-        batch, loads = Batch(), self.loads
+        batch = Batch()
         dirty, self._dirty = self._dirty, {}
-        dirty.update((id_, None) for load in loads.touched for id_ in self._early & load.users)
-        new, behind = [], set()
+        dirty.update((id_, None) for id_ in self._early if self._has_touched_rules(id_))
+        new = []
         for id_ in dirty:
             local = self.ports[id_]
+            self._policy_changes.pop(id_, None)
             if local.bound is None or not self._can_open(id_, local):
                 self._send(batch, id_, None)
             elif id_ not in self._established:
                 new.append(id_)
             else:
-                if not self._only_gains_allows(local.sent, local.bound):
-                    behind.add(id_)
-                self._send(batch, id_, local.bound)
-        behind |= loads.take_touched(batch)
-        loads.take_all(batch, {group for id_ in behind for group in self.ports[id_].groups})
+                self._change_established(batch, id_, local.bound)
+        self._serve_live_ports(batch, dirty)
         choices: dict[object, ProviderChoice] = {}
         for id_ in new:
             if not self._complete_if_ready(batch, id_):
@@ -141,13 +166,22 @@ class Planner:
     def chunk(self, flows: int) -> tuple[Batch, int]:
         """The queue's next batch, and how many flows it adds. Call it only with nothing urgent."""
         batch = Batch()
-        added, some_whole = self.loads.take_chunk(batch, flows)
-        if some_whole:
+        added = 0
+        self._turn += 1
+        # The steps of large revocations alternate with the queue's chunks.
+        if not self._revocations or self._turn % 2:
+            held = {pending for each in self._revocations for pending in each.pending}
+            added, served = self.loads.queue.take(batch, flows, held)
+            self.loads.requeue(served)
+            if not all(map(len, served)):
+                self._complete_early_ports(batch)
+        if self._revocations and not batch:
+            self._advance(batch, [self._revocations[self._turn // 2 % len(self._revocations)]], ())
             self._complete_early_ports(batch)
         return batch, added
 
     def backlog(self, keys: Iterable[Key]) -> Iterator[Backlog[Any]]:
-        """The loads that hold flows of these objects, or flows that they need."""
+        """The pending flows of these objects, and those that the objects need."""
         for kind, id_ in keys:
             if kind == "ports" and (port := self.directory.state.ports.get(id_)):
                 yield from self.loads.reachable(self.ports[id_].groups if id_ in self.ports else ())
@@ -163,7 +197,8 @@ class Planner:
         value = self.directory.state.get(key)
         if isinstance(value, SecurityGroup):
             rule_sets = self.directory.outline(value.id).rule_sets
-            return value.tier, value.stateful, value.fault, value.apply_to, rule_sets
+            own = value.tier, value.stateful, value.fault, value.apply_to, value.provider
+            return *own, rule_sets
         return value.fault if isinstance(value, AddressGroup) else value
 
     def _dependents(self, key: Key, imposed: set[str]) -> Iterable[str]:
@@ -183,7 +218,7 @@ class Planner:
                 continue
             local = self.ports.setdefault(id_, LocalPort())
             for group in local.groups:
-                self.loads.groups[group].users.discard(id_)
+                self.loads.stop_using(id_, group)
                 groups[group] = None
             local.bound = local.error = None
             if port is not None and is_local:
@@ -203,15 +238,81 @@ class Planner:
     def _can_open(self, id_: str, local: LocalPort) -> bool:
         return id_ in self._ofports and local.phase != "down"
 
-    def _only_gains_allows(self, sent: Plugged | None, new: BoundPort) -> bool:
+    def _has_touched_rules(self, id_: str) -> bool:
+        touched = self.loads.touched
+        return bool(touched) and any(
+            pending in touched for pending in self.loads.reachable(self.ports[id_].groups)
+        )
+
+    def _change_established(self, batch: Batch, id_: str, new: BoundPort) -> None:
+        """Sends the port now if it loses nothing, and otherwise leaves it to a revocation."""
+        sent = self.ports[id_].sent
+        if sent is not None and _identity(sent.port, sent.ofport) != _identity(
+            new, self._ofports[id_]
+        ):
+            # Another port may be about to take its number or its MAC.
+            self._send(batch, id_, None)
+            sent = None
+        old = sent.port.policy if sent and sent.port.provider_rules is None else None
+        if old is not None and (old == new.policy or self._only_gains_allows(old, new.policy)):
+            self._send(batch, id_, new)
+        else:
+            self._policy_changes[id_] = PolicyChange(old, new.policy)
+
+    def _only_gains_allows(self, old: PortPolicy, new: PortPolicy) -> bool:
         """A group that denies is no gain: even if it is loaded, what outranks it may not be."""
-        if sent is None or sent.port.provider_rules is not None:
+        if replace(old, groups=new.groups, lookups=new.lookups) != new:
             return False
-        old, groups = sent.port.policy, new.policy.groups
-        if replace(old, groups=groups) != new.policy or not set(old.groups) <= set(groups):
-            return False
-        gained = (self.directory.outline(ranked.group) for ranked in set(groups) - set(old.groups))
-        return all(s.action == "allow" for outline in gained for s in outline.rule_sets)
+        before, after = set(old.lookups.pages), set(new.lookups.pages)
+        return (
+            set(old.groups) <= set(new.groups)
+            and before <= after
+            and all(page.allows for page in after - before)
+            and not any(each.narrows for each in self.loads.reachable(g for _, g in new.groups))
+        )
+
+    def _serve_live_ports(self, batch: Batch, dirty: Collection[str]) -> None:
+        """Starts the revocations that have just arisen. Most of them end in this batch."""
+        touched, self.loads.touched = self.loads.touched, {}
+        changing = set(self._policy_changes)
+        groups = (each.id for each in touched if isinstance(each, PendingGroup))
+        narrowing = {
+            pending
+            for pending in (*touched, *self.loads.reachable(groups))
+            if len(pending) and pending.narrows and concerns_live_port(pending, changing)
+        }
+        if narrowing or changing or self._revocations:
+            self._find_revocations()
+        due = [
+            each
+            for each in self._revocations
+            if not (each.pending and narrowing.isdisjoint(each.pending))
+            or any(id_ in dirty for id_ in each.changes)
+        ]
+        self._advance(batch, due, touched)
+
+    def _advance(
+        self, batch: Batch, due: list[Revocation], touched: Iterable[PendingRules[Any]]
+    ) -> None:
+        prompt = dict.fromkeys(touched)
+        for revocation in due:
+            if revocation.advance(batch, self.revocation_step):
+                prompt.update(dict.fromkeys(revocation.pending))
+                for id_ in revocation.changes:
+                    del self._policy_changes[id_]
+                    self._send(batch, id_, self.ports[id_].bound)
+            self.loads.requeue(revocation.pending)
+        if due:
+            self._find_revocations()
+        held = {pending for each in self._revocations for pending in each.pending}
+        for pending in prompt:
+            if pending not in held:
+                self.loads.take_prompt(batch, pending, self.revocation_step)
+                self.loads.touched.pop(pending, None)
+
+    def _find_revocations(self) -> None:
+        loads = self.loads
+        self._revocations = find_revocations(loads.groups, loads.queue, self._policy_changes)
 
     def _complete_early_ports(self, batch: Batch) -> None:
         for id_ in list(self._early):
@@ -224,7 +325,7 @@ class Planner:
         if any(self.directory.state.security_groups[group].partial for group in local.groups):
             return False
         self._established.add(id_)
-        self._send(batch, id_, local.bound, whole=True)
+        self._send(batch, id_, local.bound)
         return True
 
     def _send_provider_rules(
@@ -239,30 +340,23 @@ class Planner:
         self._send(batch, id_, replace(local.bound, provider_rules=choices[alike].rules))
         local.capped = choices[alike].capped
 
-    def _send(self, batch: Batch, id_: str, port: BoundPort | None, whole: bool = False) -> None:
-        """`whole` says that the port's groups lack nothing, so they need no second look."""
+    def _send(self, batch: Batch, id_: str, port: BoundPort | None) -> None:
         local = self.ports[id_]
-        before = {ranked.group for ranked in local.sent.port.policy.groups} if local.sent else set()
-        for group in filter(self.loads.groups.__contains__, before):
-            self.loads.groups[group].plugged.discard(id_)
-            self.loads.groups[group].live.discard(id_)
+        before = [ranked.group for ranked in local.sent.port.policy.groups] if local.sent else []
+        live = port is not None and port.provider_rules is None
+        self.loads.attach(id_, before, local.groups if port else (), live)
         plugged = Plugged(port, self._ofports[id_]) if port else None
         if plugged != local.sent:
             batch.ports[id_] = local.sent = plugged
         local.capped = False
         self._changed.add(id_)
         self._early.discard(id_)
-        if port is None:
-            if local.bound is None and local.error is None:
-                del self.ports[id_]
-                self._established.discard(id_)
-            return
-        if port.provider_rules is not None:
+        if port is not None and not live:
             self._early.add(id_)
-        for group in local.groups:
-            load = self.loads.groups[group]
-            load.plugged.add(id_)
-            if port.provider_rules is None:
-                load.live.add(id_)
-                if group not in before and not whole:
-                    self.loads.touched[load] = None
+        if port is None and local.bound is None and local.error is None:
+            del self.ports[id_]
+            self._established.discard(id_)
+
+
+def _identity(port: BoundPort, ofport: int) -> tuple[int, str, int]:
+    return ofport, port.network.id, port.policy.mac

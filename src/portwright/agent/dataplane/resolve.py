@@ -1,8 +1,8 @@
 """From a port in the state to the port that functions see, or the reason why there is none."""
 
-from portwright.model import DIRECTIONS, AddressGroup, Port
+from portwright.model import AddressGroup, Port
 from portwright.pipeline import BoundPort
-from portwright.policy import MAX_LOOKUPS, Directory, PolicyError, PortPolicy
+from portwright.policy import Directory, PolicyError, PortPolicy
 
 
 def resolve(port: Port, directory: Directory) -> BoundPort:
@@ -13,19 +13,12 @@ def resolve(port: Port, directory: Directory) -> BoundPort:
         raise PolicyError(f"network {port.network_id} does not exist")
     if network.fault is not None:
         raise PolicyError(f"network {network.id} is invalid: {network.fault}")
-    _check_groups(policy, directory)
+    _check_denied_addresses(policy, directory)
     return BoundPort(port, network, policy)
 
 
-def _check_groups(policy: PortPolicy, directory: Directory) -> None:
+def _check_denied_addresses(policy: PortPolicy, directory: Directory) -> None:
     outlines = [directory.outline(ranked.group) for ranked in policy.groups]
-    for direction in DIRECTIONS:
-        lookups = sum(outline.lookups(direction) for outline in outlines)
-        if lookups > MAX_LOOKUPS:
-            raise PolicyError(
-                f"its {len(outlines)} groups and their remotes take {lookups} table lookups for "
-                f"each {direction} packet, and the limit is {MAX_LOOKUPS}"
-            )
     denying = (s for outline in outlines for s in outline.rule_sets if s.action == "deny")
     for remote in filter(None, (rule_set.remote for rule_set in denying)):
         target = directory.state.get(remote)

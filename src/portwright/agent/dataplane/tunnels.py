@@ -124,8 +124,8 @@ class RemotePorts:
             ips = sorted(ip for _, ip in places if ip and len(self._holders[ip]) == 1)
             self._ports[mac] = RemotePort(self._network, mac, tuple(ips), vteps.pop())
         if self._active:
-            self.backlog.unwant(filter(None, [old]))
-            self.backlog.want(filter(None, [self._ports.get(mac)]))
+            self.backlog.unwant(list(filter(None, [old])))
+            self.backlog.want(list(filter(None, [self._ports.get(mac)])))
 
 
 class FloodList:

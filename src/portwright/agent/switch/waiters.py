@@ -38,6 +38,7 @@ class _Waiter:
     done: asyncio.Future[None]
     planned: bool = False
     debts: list[_Debt] | None = None
+    ports: frozenset[str] = frozenset()  # Those whose new policy has not been sent.
 
 
 class Waiters:
@@ -68,13 +69,16 @@ class Waiters:
         """Those who may be released once all that was planned is in the switch."""
         self._forget_finished()
         planned = [waiter for waiter in self._waiting if waiter.planned]
+        changing = self._dataplane.planner.changing_ports
         for waiter in planned:
+            waiter.ports = waiter.ports.intersection(changing)
             if waiter.debts is None:
+                waiter.ports = frozenset(changing)
                 waiter.debts = _debts(waiter.keys, self._dataplane)
             while waiter.debts and waiter.debts[-1].is_paid():
                 waiter.debts.pop()
         is_loading = self._dataplane.features.is_loading
-        return [w.done for w in planned if not (w.debts or is_loading(w.keys))]
+        return [w.done for w in planned if not (w.debts or w.ports or is_loading(w.keys))]
 
     def _forget_finished(self) -> None:
         self._waiting = [waiter for waiter in self._waiting if not waiter.done.done()]

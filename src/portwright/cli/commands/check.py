@@ -1,6 +1,7 @@
 """`portwright check`."""
 
 from enum import StrEnum
+from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -9,7 +10,8 @@ import typer
 from portwright.cli.files import read_whole_state
 from portwright.cli.options import FilesArgument, JsonOption
 from portwright.cli.output import counted, print_json, print_line
-from portwright.model import InvalidState, Problem
+from portwright.model import Change, InvalidState, Problem
+from portwright.model.limits import MAX_PROBLEMS
 
 
 class Kind(StrEnum):
@@ -33,16 +35,20 @@ def check(
     It needs no agent, so the files must hold every object that they refer to.
     """
     from portwright.audit import lint
-    from portwright.policy import Directory
+    from portwright.policy import Directory, ports_over_limit
 
     try:
         document = read_whole_state(files)
+        directory, change = Directory(), Change(document.objects)
+        over = islice(ports_over_limit(directory, change, lambda _: True), MAX_PROBLEMS)
+        if problems := list(map(document.locate, over)):
+            raise InvalidState(problems)
     except InvalidState as invalid:
         if as_json:
             listed = msgspec.to_builtins(invalid.problems)
             print_json({"valid": False, "problems": listed, "findings": []})
         raise
-    directory = Directory(document.objects)
+    directory.apply(change)
     findings = []
     for finding in (each for each in lint(directory) if each.kind not in (ignore or ())):
         field = f"security_group_rules[{finding.index}]"

@@ -26,6 +26,7 @@ from .quarantine import Consequence, Failure, Scope
 
 # Failures in a hook that yields no flows are kept apart, since compiling again does not mend them.
 _EVENTS = "events"
+_SEATS = 0x10000
 
 
 @dataclass(slots=True)
@@ -70,7 +71,7 @@ class Manager:
         self.ports: dict[str, Plugged] = {}
         self.outlines: dict[str, GroupOutline] = {}
         self._consequences: dict[str, Consequence] = {}
-        self._seats: dict[str, Holding] = {}
+        self._seats: dict[str, tuple[Holding, int]] = {}
         # Stored, so that the same port gives way in a clash after a restart.
         self._clashing = self._allotments.pool("clashing", range(0x10000))
         self._clashes: list[Holding] = []
@@ -210,9 +211,9 @@ class Manager:
         self.compiler.remove(("port", id_))
         self.compiler.remove(("attachment", id_))
         self._consequences.pop(id_, None)
-        seat = self._seats.pop(id_)
-        self._allotments.release(seat)
-        self._chunks[plugged.port.network.id] -= Counter([seat.number // CHUNK])
+        holding, seat = self._seats.pop(id_)
+        self._allotments.release(holding)
+        self._chunks[plugged.port.network.id] -= Counter([seat // CHUNK])
         return plugged.port
 
     def _plug(self, id_: str, old: BoundPort | None, plugged: Plugged | None) -> None:
@@ -223,10 +224,19 @@ class Manager:
             return
         network = plugged.port.network.id
         self.ports[id_] = plugged
-        seats = self._allotments.pool(f"seat:{network}", range(0x10000), dense=True)
-        seat = self._seats[id_] = self._allotments.claim(seats, id_)
-        self._chunks.setdefault(network, Counter())[seat.number // CHUNK] += 1
+        _, seat = self._seats[id_] = self._claim_seat(plugged.port)
+        self._chunks.setdefault(network, Counter())[seat // CHUNK] += 1
         self.compiler.add(("port", id_), plugged.port)
+
+    def _claim_seat(self, port: BoundPort) -> tuple[Holding, int]:
+        """A port whose rules cost many lookups gets a whole chunk, counted from the last one."""
+        heavy = port.policy.lookups.heavy
+        name = f"seat:{'heavy:' * heavy}{port.network.id}"
+        pool = self._allotments.pool(
+            name, range(_SEATS // CHUNK // 2 if heavy else _SEATS), dense=True
+        )
+        holding = self._allotments.claim(pool, port.id)
+        return holding, _SEATS - CHUNK * (holding.number + 1) if heavy else holding.number
 
     def _update_network(self, network: Network) -> None:
         id_ = network.id
@@ -263,7 +273,7 @@ class Manager:
         else:
             self._consequences.pop(id_, None)
         bypassed = frozenset(failure.function for failure in fate.bypassed)
-        attachment = Attachment(plugged.port, plugged.ofport, self._seats[id_].number, bypassed)
+        attachment = Attachment(plugged.port, plugged.ofport, self._seats[id_][1], bypassed)
         self._replace(("attachment", id_), None if fate.closed_by else attachment)
 
     def _replace(self, name: tuple[str, str], subject: Subject | None) -> None:
