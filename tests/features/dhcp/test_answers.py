@@ -204,7 +204,7 @@ def test_a_flood_costs_only_its_sender(host):
         host.a.send(frames.dhcp_discover(A, number))
     host.box.delivered(host.a, frames.dhcp_discover(A))
     assert m.reply4(host.ask(frames.dhcp_discover(B), wire=host.b)).address == B.ip
-    assert len(host.a.drain()) <= 40 + 10 * (time.monotonic() - start)
+    assert len(host.a.drain()) <= 40 + 5 * (time.monotonic() - start)
 
 
 def test_a_port_is_answered_in_the_provider_phase_and_after_a_restart_of_the_switch(sandbox):

@@ -5,6 +5,7 @@ address is known, and otherwise says that its sender is no router.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from ipaddress import IPv6Network
 from struct import pack
 
@@ -12,7 +13,7 @@ from portwright.model import encode_domains
 from portwright.pipeline import BoundPort
 
 from .frames import Address, eui64, icmpv6, packed
-from .service import Advertised, DhcpSettings, Service, dns_servers, domain_of
+from .service import CACHED, Advertised, DhcpSettings, Service, dns_servers, domain_of
 from .v6 import SMALLEST_MTU
 
 SOLICITATION, _ADVERTISEMENT = 133, 134
@@ -37,28 +38,31 @@ def advertisements(port: BoundPort, service: Service, settings: DhcpSettings) ->
     for subnet, _ in service.advertised:
         # A guest obeys the last flags that it heard, so every advertisement has the same.
         flags |= _FLAGS[subnet.ipv6_ra_mode or "slaac"]
-    frames = []
-    for advertised in service.advertised:
-        router = advertised.router
-        body = pack("!BBHII", _HOP_LIMIT, flags, _LIFETIME if router else 0, 0, 0)
-        for option in _options(advertised, port, settings):
-            body += option if _HEADERS + len(body) + len(option) <= SMALLEST_MTU else b""
-        source = Address(settings.mac, packed(router) if router else eui64(settings.mac))
-        frames.append(icmpv6(source, _ALL_NODES, _ADVERTISEMENT, body))
-    return frames
+    mtu, domain = port.network.mtu, domain_of(port, settings)
+    return [_frame(each, flags, mtu, domain, settings.mac) for each in service.advertised]
 
 
-def _options(advertised: Advertised, port: BoundPort, settings: DhcpSettings) -> Iterator[bytes]:
+@lru_cache(CACHED)
+def _frame(advertised: Advertised, flags: int, mtu: int | None, domain: str, mac: bytes) -> bytes:
+    router = advertised.router
+    body = pack("!BBHII", _HOP_LIMIT, flags, _LIFETIME if router else 0, 0, 0)
+    for option in _options(advertised, mtu, domain):
+        body += option if _HEADERS + len(body) + len(option) <= SMALLEST_MTU else b""
+    source = Address(mac, packed(router) if router else eui64(mac))
+    return icmpv6(source, _ALL_NODES, _ADVERTISEMENT, body)
+
+
+def _options(advertised: Advertised, mtu: int | None, domain: str) -> Iterator[bytes]:
     subnet, router = advertised
     prefix = IPv6Network(subnet.cidr)
     use = _ON_LINK | (0 if subnet.ipv6_ra_mode == "dhcpv6-stateful" else _AUTONOMOUS)
     lifetimes = pack("!BBII4x", prefix.prefixlen, use, _PREFIX_VALID, _PREFIX_PREFERRED)
     yield _option(_PREFIX, lifetimes + prefix.network_address.packed)
-    if (mtu := port.network.mtu) and mtu >= SMALLEST_MTU:
+    if mtu and mtu >= SMALLEST_MTU:
         yield _option(_MTU, pack("!2xI", mtu))
     if servers := dns_servers(subnet):
         yield _option(_DNS_SERVERS, pack("!2xI", _LIFETIME) + b"".join(servers[:_MAX_DNS_SERVERS]))
-    if domain := domain_of(port, settings):
+    if domain:
         yield _option(_DOMAIN_SEARCH, pack("!2xI", _LIFETIME) + encode_domains([domain]))
     for route in subnet.host_routes:
         if router and route.nexthop == subnet.gateway_ip:

@@ -1,6 +1,7 @@
 """Takes UDP and ICMPv6 out of Ethernet frames, and puts them in."""
 
-from ipaddress import IPv6Address, ip_address
+from ipaddress import IPv6Address
+from socket import AF_INET, AF_INET6, inet_pton
 from struct import pack
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class Address(NamedTuple):
 
 
 def packed(address: str) -> bytes:
-    return ip_address(address).packed
+    return inet_pton(AF_INET6 if ":" in address else AF_INET, address)
 
 
 def eui64(mac: bytes, prefix: bytes = _LINK_LOCAL) -> bytes:

@@ -39,7 +39,7 @@ _ARP, _ARP_REQUEST, _ARP_REPLY = 0x0806, 1, 2
 
 def _to_agent(topic: str) -> SendToAgent:
     # Far more than a client sends, and little enough that a flood delays no other port.
-    return SendToAgent(topic, rate=10, burst=30)
+    return SendToAgent(topic, rate=5, burst=30)
 
 
 def _udp(source: int, target: int) -> list[Term]:

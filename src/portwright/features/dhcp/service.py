@@ -1,20 +1,25 @@
 """What one port is served: its addresses, their subnets, its names and its own options."""
 
 from contextlib import suppress
-from ipaddress import ip_address
+from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from portwright.model import Subnet, encode_domains, encode_option
+from portwright.model import DhcpOption, Subnet, encode_domains, encode_option
 from portwright.pipeline import BoundPort, Settings
 
+from .frames import packed
+
 FOREVER = 0xFFFFFFFF
+# All ports share the time for answers, so a request must be cheap however large the state is.
+# What is slow to encode is therefore cached, and a request has a limit on its options.
+CACHED, MAX_OPTIONS = 1024, 64
 _Seconds = Annotated[int, Meta(ge=0, le=FOREVER)]
 
 
 class DhcpSettings(Settings, frozen=True):
-    """`[extension.dhcp]`. A renewal or rebinding time of 0 leaves it to the client."""
+    """The settings in `[extension.dhcp]`. A renewal or rebinding time of 0 is the default."""
 
     lease_seconds: Annotated[int, Meta(ge=1, le=FOREVER)] = 86_400
     renewal_seconds: _Seconds = 0
@@ -69,8 +74,8 @@ def is_domain_name(name: str) -> bool:
 
 def dns_servers(subnet: Subnet) -> list[bytes]:
     """Those of the subnet's own family. In Neutron, an address of zeros stands for none."""
-    servers = map(ip_address, subnet.dns_nameservers)
-    return [each.packed for each in servers if each.version == subnet.ip_version and int(each)]
+    servers = (packed(a) for a in subnet.dns_nameservers if (":" in a) == (subnet.ip_version == 6))
+    return [server for server in servers if any(server)]
 
 
 def domain_of(port: BoundPort, settings: DhcpSettings) -> str:
@@ -87,8 +92,13 @@ def host_name(port: BoundPort, address: str) -> str:
 
 def extra_options(port: BoundPort, version: int, *, ipxe: bool) -> dict[int, bytes]:
     """The port's own options by code. One that cannot be read has drawn a warning already."""
+    return _encoded(port.port.extra_dhcp_opts, version, ipxe)
+
+
+@lru_cache(CACHED)
+def _encoded(given: tuple[DhcpOption, ...], version: int, ipxe: bool) -> dict[int, bytes]:
     options = []
-    for option in port.port.extra_dhcp_opts:
+    for option in given:
         if option.ip_version == version:
             with suppress(ValueError):
                 options.append(encode_option(option))

@@ -6,6 +6,7 @@ after any restart, gets the same answer.
 
 from contextlib import suppress
 from enum import IntEnum
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network
 from typing import NamedTuple
 
@@ -13,7 +14,17 @@ from portwright.model import NEXT_SERVER, Subnet, encode_routes
 from portwright.pipeline import Answer, BoundPort, Record
 
 from .frames import Address, Malformed, packed, read_udp, udp
-from .service import DhcpSettings, Lease, Service, dns_servers, domain_of, extra_options, host_name
+from .service import (
+    CACHED,
+    MAX_OPTIONS,
+    DhcpSettings,
+    Lease,
+    Service,
+    dns_servers,
+    domain_of,
+    extra_options,
+    host_name,
+)
 
 SERVER_PORT, CLIENT_PORT = 67, 68
 EVERYONE = Address(b"\xff" * 6, b"\xff" * 4)
@@ -29,6 +40,8 @@ _METADATA = "169.254.169.254/32"
 
 
 class _Type(IntEnum):
+    """The type of a message."""
+
     DISCOVER = 1
     OFFER = 2
     REQUEST = 3
@@ -39,6 +52,8 @@ class _Type(IntEnum):
 
 
 class _Code(IntEnum):
+    """The code of an option."""
+
     NETMASK = 1
     ROUTER = 3
     DNS_SERVERS = 6
@@ -117,7 +132,9 @@ def _read(message: bytes) -> _Request:
         raise Malformed("it is not a DHCP request")
     options: dict[int, bytes] = {}
     rest = message[_OPTIONS_START:]
-    while (rest := rest.lstrip(b"\0")) and rest[0] != _Code.END:
+    for _ in range(MAX_OPTIONS):
+        if not (rest := rest.lstrip(b"\0")) or rest[0] == _Code.END:
+            break
         if len(rest) < 2 or len(rest) < (end := 2 + rest[1]):
             raise Malformed("an option is cut off")
         # A long option comes in parts (RFC 3396).
@@ -177,7 +194,7 @@ def _options(
         _Code.ROUTER: router,
         _Code.DNS_SERVERS: b"".join(dns_servers(subnet)),
         _Code.MTU: mtu.to_bytes(2) if mtu else b"",
-        _Code.ROUTES: _routes(subnet, network, router[:4], settings),
+        _Code.ROUTES: _routes(subnet, router[:4], settings),
         _Code.BROADCAST: network.broadcast_address.packed if network.prefixlen < 31 else b"",
         _Code.HOST_NAME: name.encode(),
         _Code.DOMAIN_NAME: domain_of(port, settings).encode(),
@@ -185,12 +202,13 @@ def _options(
     return {code: value for code, value in (options | extra).items() if value}
 
 
-def _routes(subnet: Subnet, network: IPv4Network, router: bytes, settings: DhcpSettings) -> bytes:
+@lru_cache(CACHED)
+def _routes(subnet: Subnet, router: bytes, settings: DhcpSettings) -> bytes:
     """A client that gets these ignores the router option, so they include the default route."""
     routes = [(route.destination, route.nexthop) for route in subnet.host_routes]
     if router:
         gateway = IPv4Address(router)
-        if gateway not in network:
+        if gateway not in IPv4Network(subnet.cidr):
             routes.insert(0, (f"{gateway}/32", "0.0.0.0"))
         given = {destination for destination, _ in routes}
         if settings.metadata_route and _METADATA not in given:

@@ -10,6 +10,7 @@ from portwright.pipeline import Answer, BoundPort
 from .frames import Address, Malformed, eui64, packed, read_udp, udp
 from .service import (
     FOREVER,
+    MAX_OPTIONS,
     DhcpSettings,
     Service,
     dns_servers,
@@ -32,6 +33,8 @@ _Options = list[tuple[int, bytes]]
 
 
 class _Type(IntEnum):
+    """The type of a message."""
+
     SOLICIT = 1
     ADVERTISE = 2
     REQUEST = 3
@@ -45,6 +48,8 @@ class _Type(IntEnum):
 
 
 class _Code(IntEnum):
+    """The code of an option."""
+
     CLIENT_ID = 1
     SERVER_ID = 2
     IA_NA = 3
@@ -60,6 +65,8 @@ class _Code(IntEnum):
 
 
 class _Status(IntEnum):
+    """The value of a status option."""
+
     SUCCESS = 0
     NO_ADDRESSES = 2
     NOT_ON_LINK = 4
@@ -86,7 +93,8 @@ def respond(
         options += _option(_Code.CLIENT_ID, given[_Code.CLIENT_ID])
     own = [packed(lease.address) for lease in service.leases6]
     if type_ == _Type.CONFIRM:
-        held = {a for code, value in listed if code == _Code.IA_NA for a in _addresses(value)}
+        associations = [value for code, value in listed if code == _Code.IA_NA]
+        held = {a for value in associations[:_MAX_ASSOCIATIONS] for a in _addresses(value)}
         if not held:
             return None
         options += _status(_Status.SUCCESS if held <= set(own) else _Status.NOT_ON_LINK)
@@ -109,8 +117,9 @@ def respond(
 
 
 def _read(data: bytes) -> _Options:
-    options, start = [], 0
-    while start < len(data):
+    options: _Options = []
+    start = 0
+    while start < len(data) and len(options) < MAX_OPTIONS:
         if start + 4 > len(data):
             raise Malformed("an option is cut off")
         code, length = unpack_from("!HH", data, start)
