@@ -14,6 +14,7 @@ PATIENCE = float(os.environ.get("PORTWRIGHT_SANDBOX_PATIENCE", "60"))
 
 _DEBIAN_PACKAGES = {
     "busybox": "busybox",
+    "dhclient": "isc-dhcp-client",
     "dnsmasq": "dnsmasq-base",
     "ethtool": "ethtool",
     "ip": "iproute2",
