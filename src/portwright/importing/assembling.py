@@ -43,6 +43,8 @@ class Options(Struct, frozen=True):
 
 
 class Imported(Struct, frozen=True):
+    """The state that an import made, and its warnings."""
+
     objects: tuple[StateObject, ...]
     warnings: list[str]
 

@@ -67,7 +67,10 @@ _PLAIN_QOS = ("dscp_marking", "bandwidth_limit", "packet_rate_limit")
 
 
 class Collection:
-    """`loose` are rules that came without their group, each with the doubt about it."""
+    """The objects that have been found in the input so far.
+
+    `loose` are rules that came without their group, each with the doubt about it.
+    """
 
     def __init__(self, group: str | None, *, wide_icmp: bool) -> None:
         self.objects: dict[Kind, dict[str, Any]] = {kind: {} for kind in _KEPT}

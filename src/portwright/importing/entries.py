@@ -40,7 +40,10 @@ _Row: TypeAlias = tuple[int, list[str]]
 
 
 class Entry(NamedTuple):
-    """`kind` is known only if the API's own wrapper was around the object."""
+    """One object's fields as the input gives them, and their place.
+
+    `kind` is known only if the API's own wrapper was around the object.
+    """
 
     fields: dict[str, Any]
     kind: str | None

@@ -31,7 +31,10 @@ _EXACT = "`openstack security group show GROUP -f json` prints all of a rule"
 
 
 class Listed(NamedTuple):
-    """`fields` are the API's. `doubt` says what the row does not tell, and how it was read."""
+    """A rule that was read from a row of a listing.
+
+    `fields` are the API's. `doubt` says what the row does not tell, and how it was read.
+    """
 
     fields: dict[str, Any]
     doubt: str | None

@@ -34,7 +34,7 @@ from .state import Change, State
 from .statefile.annotated import Id, IpAddress, IpPrefix, IpProtocol, MacAddress
 from .statefile.lenient import decode_object, salvage, salvage_document, salvage_rule
 from .statefile.read import Document, encode_document, read_documents
-from .statefile.schema import json_schema
+from .statefile.sections import json_schema
 
 __all__ = [
     "DIRECTIONS",

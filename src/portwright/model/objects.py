@@ -37,7 +37,7 @@ TIERS: tuple[Tier, ...] = ("hardening", "connection", "block", "allow", "default
 
 
 class _Value(Struct, frozen=True, omit_defaults=True):
-    pass
+    """An immutable value, whose defaults are left out when it is encoded."""
 
 
 class _Stored(_Value, frozen=True):
@@ -80,6 +80,8 @@ class Object(_Stored, frozen=True, kw_only=True):
 
 
 class Network(_Stored, frozen=True):
+    """A layer 2 network, and the segment that carries it between hosts."""
+
     section = "networks"
     noun = "network"
 
@@ -99,6 +101,8 @@ class Network(_Stored, frozen=True):
 
 
 class AddressGroup(_Stored, frozen=True):
+    """A named set of prefixes, for rules to refer to."""
+
     section = "address_groups"
     noun = "address group"
 
@@ -109,7 +113,9 @@ class AddressGroup(_Stored, frozen=True):
 
 
 class Rule(_Value, frozen=True, gc=False):
-    """For ICMP, `port_range_min` is the type and `port_range_max` the code.
+    """A rule of a security group.
+
+    For ICMP, `port_range_min` is the type and `port_range_max` the code.
 
     A rule with a `fault` keeps the fields that could be read, and has wildcards for the others.
     """
@@ -136,7 +142,10 @@ class Scope(_Value, frozen=True):
 
 
 class SecurityGroup(_Stored, frozen=True):
-    """A `partial` group is still being fetched from its source. No file can say so."""
+    """A set of rules, and the name of the set of ports that list it.
+
+    A `partial` group is still being fetched from its source. No file can say so.
+    """
 
     section = "security_groups"
     noun = "security group"
@@ -223,7 +232,10 @@ class DhcpOption(_Value, frozen=True):
 
 
 class AddressPair(_Value, frozen=True):
-    """`ip_address` is a prefix. Without a `mac_address`, the port's own applies."""
+    """A further source that a port may send from.
+
+    `ip_address` is a prefix. Without a `mac_address`, the port's own applies.
+    """
 
     ip_address: str
     mac_address: str | None = None
@@ -235,6 +247,8 @@ class AddressPair(_Value, frozen=True):
 
 
 class Port(_Stored, frozen=True):
+    """A guest's place on a network: its addresses, its groups and its binding."""
+
     section = "ports"
     noun = "port"
 

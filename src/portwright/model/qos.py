@@ -17,20 +17,28 @@ DscpMark: TypeAlias = Literal[
 
 
 class _Rule(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    """A rule of a QoS policy. Its `type` in a file says which."""
+
     ignored: ClassVar[tuple[str, ...]] = ("id", "project_id", "qos_policy_id", "tenant_id")
 
 
 class DscpMarkingRule(_Rule, frozen=True, tag="dscp_marking"):
+    """A rule that marks a port's outgoing IP packets."""
+
     dscp_mark: DscpMark
 
 
 class BandwidthLimitRule(_Rule, frozen=True, tag="bandwidth_limit"):
+    """A limit in kilobits a second."""
+
     max_kbps: Rate
     max_burst_kbps: Rate = 0
     direction: Direction = "egress"
 
 
 class PacketRateLimitRule(_Rule, frozen=True, tag="packet_rate_limit"):
+    """A limit in thousands of packets a second."""
+
     max_kpps: Rate
     max_burst_kpps: Rate = 0
     direction: Direction = "egress"

@@ -57,7 +57,10 @@ _decode_tunnel = msgspec.json.Decoder(TunnelEntry).decode
 
 @dataclass(frozen=True, slots=True)
 class Contents:
-    """`established` are the ports that have been complete on this host."""
+    """All that a store holds.
+
+    `established` are the ports that have been complete on this host.
+    """
 
     objects: list[StateObject]
     bindings: dict[str, bytes]
@@ -67,7 +70,10 @@ class Contents:
 
 
 class Store:
-    """Blocking, and for one thread at a time."""
+    """The SQLite file in the state directory, which it locks.
+
+    Blocking, and for one thread at a time.
+    """
 
     def __init__(self, directory: Path) -> None:
         self.path = directory / FILE_NAME

@@ -29,7 +29,10 @@ _RULES = "security_group_rules"
 
 
 class NotJson(BadText):
-    """The text may yet be YAML."""
+    """An error in a text that was read as JSON.
+
+    The text may yet be YAML.
+    """
 
 
 @cache

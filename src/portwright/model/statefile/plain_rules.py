@@ -24,7 +24,10 @@ from portwright.model.protocols import (
 
 
 class PlainRule(Struct, forbid_unknown_fields=True, gc=False):
-    """Absent is not null here: encoded again, a rule has just the keys that it came with."""
+    """A rule as msgspec decodes it, before it is checked.
+
+    Absent is not null here: encoded again, a rule has just the keys that it came with.
+    """
 
     direction: Direction
     ethertype: Ethertype | UnsetType = UNSET

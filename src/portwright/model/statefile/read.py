@@ -89,6 +89,8 @@ class Document:
 
 
 class _Reader:
+    """The objects and problems of the files that have been read so far."""
+
     def __init__(self) -> None:
         self.objects: list[StateObject] = []
         self.places: dict[Key, tuple[_File, Path]] = {}

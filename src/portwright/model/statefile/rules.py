@@ -171,7 +171,10 @@ def read_rule(raw: object, group_id: object, path: Path, reading: Reading) -> li
 
 
 class RuleList:
-    """Passes a group's entries on unread, since reading them takes the group's id."""
+    """The shape of a group's list of rules.
+
+    Passes a group's entries on unread, since reading them takes the group's id.
+    """
 
     _list = ListOf(RULE, MAX_RULES_PER_GROUP)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from portwright.model import addresses, limits, scalars
 from portwright.model.errors import printable, quote
-from portwright.model.kinds import TYPES
+from portwright.model.kinds import TYPES, file_sections
 from portwright.model.objects import (
     TIERS,
     AddressGroup,
@@ -103,7 +103,10 @@ def _object(
 
 
 class _NetworkType:
-    """The installed types are looked up only when one is read, since that takes time."""
+    """The shape of `provider:network_type`.
+
+    The installed types are looked up only when one is read, since that takes time.
+    """
 
     def read(self, raw: object, path: Path, reading: Reading) -> Any:
         try:
@@ -148,6 +151,8 @@ def _settle_group(values: Values, path: Path, reading: Reading) -> None:
 
 
 class _ApplyTo:
+    """The shape of `apply_to`: the word `all`, or lists of networks and projects."""
+
     _all = one_of("all")
     _ids = ListOf(ID, limits.MAX_SCOPE_ENTRIES)
     _scope = Record({"networks": _ids, "projects": _ids}, lambda values, *_: Scope(**values))
@@ -340,3 +345,21 @@ def read_object(kind: Kind, raw: object, path: Path, reading: Reading) -> StateO
         return None
     fault = reading.take_fault(since, path, raw)
     return replace(value, fault=fault) if fault else value
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of state files, for editors.
+
+    It checks each field alone; the reader also checks one against another.
+    """
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "Portwright state file",
+        "type": "object",
+        "properties": {
+            "$schema": {"type": "string"},
+            **{kind: section_of(kind).schema() for kind in file_sections()},
+        },
+        "patternProperties": {"^x-": {"description": "Ignored; a place for YAML anchors."}},
+        "additionalProperties": False,
+    }

@@ -24,6 +24,8 @@ def path_text(path: Path) -> str:
 
 
 class Flaw(NamedTuple):
+    """An error at a path in a tree of values. It becomes a `Problem` once it has a line."""
+
     path: Path
     cause: str
 
@@ -65,12 +67,16 @@ class Reading:
 
 
 class Shape(Protocol):
+    """How one kind of value is read, and its JSON Schema."""
+
     def read(self, raw: object, path: Path, reading: Reading) -> Any: ...
 
     def schema(self) -> Schema: ...
 
 
 class Scalar:
+    """A single value, read by a function that raises ValueError."""
+
     def __init__(self, parse: Callable[[object], object], **schema: object) -> None:
         self.parse = parse
         self._schema = schema
@@ -86,7 +92,10 @@ class Scalar:
 
 
 class Nullable:
-    """Null, or an empty text, means that the field was not given."""
+    """An optional value.
+
+    Null, or an empty text, means that the field was not given.
+    """
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
@@ -99,7 +108,10 @@ class Nullable:
 
 
 class OnlyNull:
-    """Null means that the field was not given, but an empty text is too likely an accident."""
+    """An optional value that must not be blank.
+
+    Null means that the field was not given, but an empty text is too likely an accident.
+    """
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
@@ -132,7 +144,10 @@ class IfReadable:
 
 
 class ListOf:
-    """Reads as a tuple of the readable items. Repeats are dropped if it is `distinct`."""
+    """A list of values of one shape.
+
+    Reads as a tuple of the readable items. Repeats are dropped if it is `distinct`.
+    """
 
     def __init__(self, item: Shape, limit: int, *, distinct: bool = True) -> None:
         self._item = item

@@ -102,6 +102,8 @@ def _merged(mapping: dict[str, Any], start: Any) -> dict[str, Any]:
 
 
 class _Builder:
+    """A builder of one file's trees, which keeps its anchors and the cost of its aliases."""
+
     def __init__(self) -> None:
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._aliased = 0
