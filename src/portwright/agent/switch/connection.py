@@ -1,29 +1,31 @@
 """The agent's two connections to Open vSwitch. Each is made again when it is lost."""
 
 import asyncio
+import itertools
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from portwright.agent.config import Config
 from portwright.agent.dataplane.devices import Devices
 from portwright.agent.errors import AgentError
+from portwright.agent.retry import retry
 from portwright.openflow import Connection, PacketIn, ProtocolError
 from portwright.ovsdb import Database, Interface, OvsdbError, appctl
 
+from .requirements import HOW_TO_START as HOW_TO_START
+from .requirements import why_unusable
 from .uplink_ports import add_uplink_ports, check_mapped_bridges
 
 log = logging.getLogger(__name__)
 
-HOW_TO_START = (
-    "Start it with `systemctl start openvswitch-switch`, or name its run directory with "
-    "--ovs-rundir or OVS_RUNDIR. `portwright demo` needs no switch of yours."
-)
 NO_ANSWER = f"Open vSwitch does not answer. {HOW_TO_START}"
-_RETRY = 0.05
-_SLOWEST_RETRY = 0.5
+_LONGEST_PAUSE = 0.5
+# A restart of the switch takes less than this, and needs no line in the log.
+_QUIET_FOR = 1.0
 # Our own lost connection can hold the bridge's lock until the database notices.
-_LOCK_ATTEMPTS = 5
+_LOCK_ATTEMPTS = 8
 # The userspace datapath drops smaller fragments; this is the least that it can be set to.
 _SMALLEST_FRAGMENT = "400"
 # All ports share one table of fragments that wait for the rest of their datagram. It holds 1,000
@@ -50,7 +52,6 @@ class Switch:
         self._on_interfaces = on_interfaces
         self._database: Database | None = None
         self._database_changed = asyncio.Event()
-        self._complaint = ""
 
     @property
     def has_database(self) -> bool:
@@ -68,10 +69,8 @@ class Switch:
         path = config.ovs_rundir / "db.sock"
         try:
             database = await Database.open(path)
-        except PermissionError:
-            raise AgentError(f"no permission to use Open vSwitch's database at {path}") from None
-        except OSError:
-            raise AgentError(f"Open vSwitch does not answer at {path}. {HOW_TO_START}") from None
+        except OSError as error:
+            raise AgentError(why_unusable(path, error)) from None
         first = True
 
         def on_change(changes: dict[str, Interface | None]) -> None:
@@ -114,50 +113,46 @@ class Switch:
     async def _reopen_database(self) -> None:
         """Meanwhile the last known interfaces stand."""
         log.warning("lost Open vSwitch's database; reconnecting")
-        delay, refusals = _RETRY, 0
-        while not self.has_database:
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, _SLOWEST_RETRY)
-            try:
-                await self.open_database()
-            except BridgeTaken:
-                if (refusals := refusals + 1) == _LOCK_ATTEMPTS:
-                    raise
-            except AgentError as error:
-                self._complain(str(error), delay)
-        self._complaint = ""
-        log.info("connected to Open vSwitch's database again")
+        complain, refusals = _complaining(), itertools.count(1)
 
-    def _complain(self, cause: str, delay: float) -> None:
-        """Logs, once, why it keeps failing."""
-        if delay == _SLOWEST_RETRY and cause != self._complaint:
-            self._complaint = cause
-            log.warning("%s", cause)
+        def failed(error: BaseException) -> None:
+            if not isinstance(error, BridgeTaken):
+                complain(str(error))
+            elif next(refusals) == _LOCK_ATTEMPTS:
+                raise error
+
+        pauses = (0.05, _LONGEST_PAUSE)
+        await retry(self.open_database, (AgentError,), pauses=pauses, on_failure=failed)
+        log.info("connected to Open vSwitch's database again")
 
     async def connect(self, on_packet: Callable[[PacketIn], None]) -> Connection:
         """Waits for the bridge, with the numbers of its interfaces up to date."""
-        config, delay = self._config, _RETRY / 10
-        while True:
-            connection = None
-            try:
-                await self.database.ensure_bridge(config.bridge, self.datapath)
-                await add_uplink_ports(self.database, config, self.devices.interfaces)
-                await self.database.settle()
-                path = config.ovs_rundir / f"{config.bridge}.mgmt"
-                connection = await Connection.open(path, on_packet)
-                await connection.configure()
-                await self._raise_fragment_limits()
-                self._complaint = ""
-                return connection
-            except BaseException as error:
-                if connection is not None:
-                    connection.close()
-                if not isinstance(error, OSError | OvsdbError | ProtocolError):
-                    raise
-                if self.has_database:
-                    self._complain(f"bridge {config.bridge} is not ready: {error}", delay)
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, _SLOWEST_RETRY)
+        complain = _complaining()
+
+        def failed(error: BaseException) -> None:
+            if self.has_database:
+                complain(f"bridge {self._config.bridge} is not ready: {error}")
+
+        return await retry(
+            lambda: self._connect(on_packet),
+            (OSError, OvsdbError, ProtocolError),
+            pauses=(0.005, _LONGEST_PAUSE),
+            on_failure=failed,
+        )
+
+    async def _connect(self, on_packet: Callable[[PacketIn], None]) -> Connection:
+        config = self._config
+        await self.database.ensure_bridge(config.bridge, self.datapath)
+        await add_uplink_ports(self.database, config, self.devices.interfaces)
+        await self.database.settle()
+        connection = await Connection.open(config.ovs_rundir / f"{config.bridge}.mgmt", on_packet)
+        try:
+            await connection.configure()
+            await self._raise_fragment_limits()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     async def appctl(self, command: str, *arguments: str) -> str:
         return await appctl(self._config.ovs_rundir, command, *arguments)
@@ -181,3 +176,15 @@ class Switch:
             await self.dpctl("ipf-set-max-nfrags", _MOST_FRAGMENTS)
         except OvsdbError as error:
             log.warning("stateful ports will lose fragments under 1,200 bytes: %s", error)
+
+
+def _complaining() -> Callable[[str], None]:
+    """A function that logs why something keeps failing, once for each cause."""
+    quiet_until, told = time.monotonic() + _QUIET_FOR, set[str]()
+
+    def complain(cause: str) -> None:
+        if time.monotonic() > quiet_until and cause not in told:
+            told.add(cause)
+            log.warning("%s", cause)
+
+    return complain

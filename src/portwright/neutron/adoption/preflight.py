@@ -29,7 +29,7 @@ class Findings:
     no_effect: list[str] = field(default_factory=list)
 
 
-async def preflight(setup: Setup, patience: float) -> Findings:
+async def preflight(setup: Setup, timeout: float) -> Findings:
     config, settings = setup.config, setup.settings
     found = await survey(config)
     findings = Findings(unsupported=[*setup.unsupported, *found.obstacles(config, settings)])
@@ -43,9 +43,9 @@ async def preflight(setup: Setup, patience: float) -> Findings:
     keep_off_the_agents_queues(setup.oslo)
     server = Server(setup)
     try:
-        await asyncio.wait_for(_fetch_all(server, desired, setup), patience)
+        await asyncio.wait_for(_fetch_all(server, desired, setup), timeout)
     except TimeoutError:
-        raise AgentError(f"Neutron did not send this host's state in {patience:g} s") from None
+        raise AgentError(f"Neutron did not send this host's state in {timeout:g} s") from None
     directory = Directory()
     directory.apply(desired.change(directory.state))
     findings.ports = len(desired.ports)

@@ -27,17 +27,17 @@ _DEAD_VLAN = 4095
 
 
 @dataclass(slots=True)
-class Verdict:
+class ReleaseCheck:
     """What the stock agent would leave unfiltered. Any of the `objections` stops a release."""
 
     objections: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def judge(settings: Settings, state: State, interfaces: Iterable[Interface]) -> Verdict:
-    verdict = Verdict()
+def judge(settings: Settings, state: State, interfaces: Iterable[Interface]) -> ReleaseCheck:
+    check = ReleaseCheck()
     if settings.policy_files:
-        verdict.objections.append(
+        check.objections.append(
             "the stock agent would not enforce the groups in policy_files; "
             "remove that setting to say that you can do without them"
         )
@@ -47,28 +47,28 @@ def judge(settings: Settings, state: State, interfaces: Iterable[Interface]) -> 
             continue
         name = f"port {interface.iface_id} ({interface.name})"
         if not settings.filters:
-            verdict.objections.append(
+            check.objections.append(
                 f"{name} would have no firewall; set firewall_driver = openvswitch"
             )
         elif settings.hybrid and not has_linux_bridge(interface):
             cause = f"{name} has no Linux bridge, so iptables_hybrid cannot filter it"
             # A service's port, such as Octavia's o-hm0, had none under the stock agent either.
             if port and port.device_owner and not port.device_owner.startswith("compute:"):
-                verdict.warnings.append(f"{cause}, as before the adoption")
+                check.warnings.append(f"{cause}, as before the adoption")
             else:
-                verdict.objections.append(f"{cause}; set firewall_driver = openvswitch")
-    verdict.objections += (
+                check.objections.append(f"{cause}; set firewall_driver = openvswitch")
+    check.objections += (
         f"port {port.id} is attached by the VIF edge {edge}, which the stock agent cannot do"
         for port in state.ports.values()
         if (edge := port.vif_details.get("vif_edge"))
     )
-    return verdict
+    return check
 
 
-async def release(config: Config, settings: Settings) -> Verdict:
+async def release(config: Config, settings: Settings) -> ReleaseCheck:
     """Closes the bridge with a flow that the stock agent removes once its own filters are in.
 
-    If the verdict has objections, it changes nothing.
+    If the check has objections, it changes nothing.
     """
     if stock_agent_runs(settings):
         raise AgentError("neutron-openvswitch-agent is already running; nothing was changed")
@@ -77,11 +77,11 @@ async def release(config: Config, settings: Settings) -> Verdict:
             raise AgentError("Portwright's agent is still running; stop it first")
         found = await survey(config)
         with closing(Store(config.state_dir)) as store:
-            verdict = judge(settings, State(store.load().objects), found.interfaces)
+            check = judge(settings, State(store.load().objects), found.interfaces)
             if settings.hybrid:
-                verdict.objections += iptables.obstacles()
-            if verdict.objections:
-                return verdict
+                check.objections += iptables.obstacles()
+            if check.objections:
+                return check
             await _name_stock_controller(database, config, settings)
             await _close_bridges(database, config)
             for name in tunnel_names():
@@ -93,7 +93,7 @@ async def release(config: Config, settings: Settings) -> Verdict:
             # It would be out of date by the next adoption.
             for path in config.state_dir.glob(f"{FILE_NAME}*"):
                 path.unlink()
-    return verdict
+    return check
 
 
 async def _name_stock_controller(database: Database, config: Config, settings: Settings) -> None:
