@@ -63,7 +63,8 @@ def run(host, states, packets, **firewall):
     print(f"\n{states} states: {dict(sorted(tally.items()))}")
     del tally["steered by learning"]
     assert len(tally) == 4
-    assert min(tally.values()) > tally.total() / 20, "the generator has become one-sided"
+    rarest = 20 if firewall.get("security_groups", True) else 50  # Without groups, little drops.
+    assert min(tally.values()) > tally.total() / rarest, "the generator has become one-sided"
     return tally.total()
 
 
@@ -71,7 +72,9 @@ def test_the_switch_delivers_what_the_evaluator_does(host):
     run(host, states=25, packets=250)
 
 
-@pytest.mark.parametrize("firewall", [{"invalid_packets": "rules"}], ids=str)
+@pytest.mark.parametrize(
+    "firewall", [{"invalid_packets": "rules"}, {"security_groups": False}], ids=str
+)
 def test_the_switch_delivers_what_the_evaluator_does_under_other_settings(sandbox, firewall):
     lines = (f"{key} = {json.dumps(value)}" for key, value in firewall.items())
     host = Host(sandbox, config="\n".join(["[firewall]", *lines]))

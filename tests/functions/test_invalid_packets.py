@@ -91,6 +91,13 @@ def test_an_invalid_packet_opens_no_connection_and_meets_denies(lenient, vm, pee
     assert lenient.box.appctl("dpctl/dump-conntrack").strip() == ""
 
 
+def test_explain_warns_of_conntrack_only_where_it_drops_the_packet(host, lenient):
+    for each, warns in ((host, True), (lenient, False)):
+        each.load(open_group(), port("a", "open"))
+        answer = each.explain("a", "ingress", "icmp", R.ip, icmp_type=0)
+        assert (answer["verdict"], answer["note"] is not None) == ("allow", warns)
+
+
 def test_with_strict_tcp_a_half_connection_passes_but_is_not_picked_up(sandbox):
     host = Host(sandbox, config=f"{BY_RULES}\nstrict_tcp = true")
     host.load(rules(allow("egress", "tcp")), port("a", "g"))

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+from collections.abc import Iterable
 from difflib import get_close_matches
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
@@ -13,9 +14,16 @@ from msgspec import Meta, Struct, field
 
 from portwright.binding import BindingSettings
 from portwright.functions import FilterSettings
-from portwright.model import Port, parse_protocol
+from portwright.model import Port, StateObject, parse_protocol
 from portwright.network_types import UplinkSettings
-from portwright.policy import DEFAULT_SERVICES, PORTED, ProviderChooser, Service, parse_prefix
+from portwright.policy import (
+    DEFAULT_SERVICES,
+    PORTED,
+    Directory,
+    ProviderChooser,
+    Service,
+    parse_prefix,
+)
 
 from . import paths
 from .errors import ConfigError
@@ -112,6 +120,10 @@ class Config(_Section, frozen=True):
 
     def is_local(self, port: Port) -> bool:
         return port.host_id in (None, self.host)
+
+    def directory(self, objects: Iterable[StateObject] = ()) -> Directory:
+        """These objects, indexed for this host's firewall."""
+        return Directory(objects, security_groups=self.firewall.security_groups)
 
 
 def load_config(path: Path | None = None, **flags: object) -> Config:

@@ -25,7 +25,7 @@ from portwright.model import (
 )
 from portwright.openflow import Connection
 from portwright.pipeline.manager.manager import Manager
-from portwright.policy import Directory
+from portwright.policy import ports_over_limit
 
 from .config import Config
 from .dataplane.dataplane import Dataplane
@@ -58,7 +58,7 @@ class Engine:
         self.config = config
         self.loaded = loaded
         self.keeper = StoreKeeper(store, contents)
-        self.directory = Directory(contents.objects)
+        self.directory = config.directory(contents.objects)
         self.state = self.directory.state
         with WATCHDOG.watching():
             self.dataplane = Dataplane(
@@ -209,8 +209,10 @@ class Engine:
 
     def _problems(self, change: Change) -> list[Problem]:
         local = self.planner.ports.keys()
-        return check_change(self.state, change) or list(
-            quotas.exceeded(self.state, change, local, self.config.is_local)
+        return (
+            check_change(self.state, change)
+            or list(quotas.exceeded(self.state, change, local, self.config.is_local))
+            or ports_over_limit(self.directory, change, self.config.is_local)
         )
 
     def _bind(self, change: Change, check: bool) -> tuple[Change, Rows]:

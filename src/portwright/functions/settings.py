@@ -10,6 +10,7 @@ class FilterSettings(Settings, frozen=True):
     filter_multicast: bool = True
     strict_tcp: bool = False
     invalid_packets: InvalidPackets = "drop"
+    security_groups: bool = True
 
     def __post_init__(self) -> None:
         for ethertype in self.permitted_ethertypes:

@@ -1,8 +1,10 @@
 """Refuses a change that would take a port past the limit on table lookups."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from portwright.model import DIRECTIONS, Change, Port, Problem, SecurityGroup
+from portwright.model.limits import MAX_PROBLEMS
 
 from .directory import Directory
 from .groups import ACTIONS
@@ -12,9 +14,15 @@ from .ports import applies
 
 def ports_over_limit(
     directory: Directory, change: Change, is_local: Callable[[Port], bool]
-) -> Iterator[Problem]:
-    """A port that is over the limit already may be changed, as long as it gets no dearer."""
+) -> list[Problem]:
+    """A port that is over the limit already may be changed, as long as it needs no more."""
     directory.propose()
+    return list(islice(_problems(directory, change, is_local), MAX_PROBLEMS))
+
+
+def _problems(
+    directory: Directory, change: Change, is_local: Callable[[Port], bool]
+) -> Iterator[Problem]:
     state = directory.state
     put = {value.id: value for value in change.put if isinstance(value, SecurityGroup)}
     gone = set(change.remove)

@@ -66,13 +66,43 @@ def test_every_tunnel_setting_is_followed():
 
 
 @pytest.mark.parametrize(
+    ("driver", "own", "expected"),
+    [
+        ("iptables_hybrid", {}, "rules"),
+        ("iptables_hybrid", {"invalid_packets": "drop"}, "drop"),
+        ("openvswitch", {}, "drop"),
+        ("openvswitch", {"invalid_packets": "rules"}, "rules"),
+    ],
+)
+def test_invalid_packets_fare_as_under_the_stock_firewall(driver, own, expected):
+    base = Config(firewall=FilterSettings(**own))
+    config = stock(firewall_driver=driver).config(base, {"firewall": own})
+    assert config.firewall.invalid_packets == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "enforced"),
+    [
+        ({"firewall_driver": "openvswitch"}, True),
+        ({"firewall_driver": "openvswitch", "enable_security_group": "false"}, False),
+        ({"firewall_driver": "noop"}, False),
+        ({"firewall_driver": "neutron.agent.firewall.NoopFirewallDriver"}, False),
+        ({"firewall_driver": ""}, False),
+    ],
+)
+def test_the_stock_files_alone_say_whether_groups_are_enforced(values, enforced):
+    own = {"security_groups": not enforced}
+    config = stock(**values).config(Config(firewall=FilterSettings(**own)), {"firewall": own})
+    assert (config.firewall.security_groups, stock(**values).unsupported()) == (enforced, [])
+
+
+@pytest.mark.parametrize(
     ("key", "value", "name"),
     [
         ("enable_distributed_routing", "true", "DVR"),
         ("tunnel_types", "stt", "stt tunnels"),
         ("extensions", "qos, log", "extension log"),
-        ("firewall_driver", "", "noop"),
-        ("enable_security_group", "false", "without security groups"),
+        ("firewall_driver", "acme", "the firewall driver acme"),
         ("resource_provider_bandwidths", "br-ex:1:1", "guaranteed bandwidth"),
     ],
 )

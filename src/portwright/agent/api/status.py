@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from portwright import model
-from portwright.agent.dataplane.deferred_queue import GroupLoad, RemoteLoad
+from portwright.agent.dataplane.pending_rules import PendingGroup, PendingMembers
 from portwright.agent.dataplane.planner import Phase
 from portwright.agent.engine import Engine
 from portwright.agent.errors import NotFound
@@ -94,9 +94,9 @@ def port_detail(engine: Engine, word: str) -> dict[str, Any]:
 
 
 def _size(engine: Engine, load: object) -> int:
-    if isinstance(load, RemoteLoad):
+    if isinstance(load, PendingMembers):
         return len(engine.directory.members(load.remote))
-    return len(load.group.rules) if isinstance(load, GroupLoad) and load.group else 0
+    return len(load.group.rules) if isinstance(load, PendingGroup) and load.group else 0
 
 
 def _cause(engine: Engine, port: Port, report: dict[str, Any]) -> str | None:
@@ -147,9 +147,8 @@ def port_status(engine: Engine, id_: str) -> dict[str, Any]:
 def port_warnings(engine: Engine, id_: str) -> list[str]:
     local = engine.planner.ports[id_]
     warnings = engine.switch.devices.warnings(id_) + engine.bindings.warnings(id_)
-    for group in local.groups:
-        warnings += engine.directory.warnings(group)
     if local.bound is not None:
+        warnings += engine.directory.policy_warnings(local.bound.policy)
         warnings += engine.dataplane.uplinks.warnings(local.bound.network)
     warnings += engine.dataplane.features.port_warnings(id_)
     if port := engine.state.ports.get(id_):

@@ -22,7 +22,6 @@ from portwright.openflow import Connection, FlowEntry
 from portwright.ovsdb import Interface
 from portwright.pipeline.manager.manager import Manager
 from portwright.pipeline.manager.quarantine import Failure
-from portwright.policy import Directory
 
 _ATTEMPTS = 20
 _LISTED = 50
@@ -93,7 +92,10 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
 
 async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
     """In small steps, so that ports are bound meanwhile."""
-    directory, interfaces = Directory(snapshot.objects), list(snapshot.interfaces.items())
+    directory, interfaces = (
+        engine.config.directory(snapshot.objects),
+        list(snapshot.interfaces.items()),
+    )
     with WATCHDOG.watching():
         dataplane = Dataplane(
             engine.config, engine.loaded, directory, snapshot.tunnels, snapshot.allotments

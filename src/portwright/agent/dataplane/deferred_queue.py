@@ -6,10 +6,8 @@ from typing import Any
 from portwright.pipeline.subjects import Batch
 
 from .pending_flows import Backlog
-from .pending_rules import PendingGroup as GroupLoad
-from .pending_rules import PendingMembers as RemoteLoad
 
-__all__ = ["CHUNK", "Backlog", "DeferredQueue", "GroupLoad", "RemoteLoad"]
+__all__ = ["CHUNK", "Backlog", "DeferredQueue"]
 
 # Loading this many flows holds up the provider lane for a few milliseconds at most.
 CHUNK = 500

@@ -10,7 +10,7 @@ from portwright.agent.features.loading import LoadedFeatures, load_features
 from portwright.model import Change, InvalidState, StateObject, check_change
 from portwright.pipeline.manager.manager import Refusal
 from portwright.pipeline.manager.prerequisites import unmet_prerequisite
-from portwright.policy import Directory
+from portwright.policy import ports_over_limit
 
 from .dataplane import Dataplane
 from .snapshot import Snapshot
@@ -57,8 +57,9 @@ def compile_state(
     config: Config, loaded: LoadedFeatures, objects: Iterable[StateObject]
 ) -> Dataplane:
     """The dataplane as it would be with every local port plugged, and no uplink."""
-    dataplane, change = Dataplane(config, loaded, Directory()), Change(tuple(objects))
-    if problems := check_change(dataplane.state, change):
+    dataplane, change = Dataplane(config, loaded, config.directory()), Change(tuple(objects))
+    problems = check_change(dataplane.state, change)
+    if problems := problems or ports_over_limit(dataplane.directory, change, config.is_local):
         raise InvalidState(problems)
     dataplane.apply(change)
     for ofport, id_ in enumerate(dataplane.planner.ports, start=1):

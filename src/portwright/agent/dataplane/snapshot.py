@@ -67,4 +67,4 @@ class Snapshot:
 
     def directory(self) -> Directory:
         """A new one each time, which the caller may change."""
-        return Directory(self.objects)
+        return self.settings.directory(self.objects)

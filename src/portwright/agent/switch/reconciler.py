@@ -265,7 +265,7 @@ class Reconciler:
         allowance = pace.brief if replaying else pace.allowance(time.monotonic())
         with self._compiling():
             batch, added = dataplane.next_chunk(allowance)
-        if not batch and not allowance:
+        if not (batch or allowance or dataplane.planner.is_revoking):
             return pace.delay(time.monotonic())
         more = dataplane.has_queued
         for part in batch.in_parts(_FLOWS_AT_ONCE):

@@ -1,7 +1,6 @@
 """`portwright check`."""
 
 from enum import StrEnum
-from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -11,7 +10,6 @@ from portwright.cli.files import read_whole_state
 from portwright.cli.options import FilesArgument, JsonOption
 from portwright.cli.output import counted, print_json, print_line
 from portwright.model import Change, InvalidState, Problem
-from portwright.model.limits import MAX_PROBLEMS
 
 
 class Kind(StrEnum):
@@ -40,7 +38,7 @@ def check(
     try:
         document = read_whole_state(files)
         directory, change = Directory(), Change(document.objects)
-        over = islice(ports_over_limit(directory, change, lambda _: True), MAX_PROBLEMS)
+        over = ports_over_limit(directory, change, lambda _: True)
         if problems := list(map(document.locate, over)):
             raise InvalidState(problems)
     except InvalidState as invalid:

@@ -26,7 +26,9 @@ def changes(
     config: Config, settings: Settings, desired: DesiredState, directory: Directory
 ) -> Iterator[str]:
     state = directory.state
-    if not settings.hybrid and config.firewall.filter_multicast:
+    if not settings.filters:
+        yield "the files name no firewall, so no port's security groups would be enforced"
+    elif not settings.hybrid and config.firewall.filter_multicast:
         yield "multicast and broadcast would reach only the ports that have a rule for them"
     for _, group in sorted(state.security_groups.items()):
         yield from directory.warnings(group.id)

@@ -99,6 +99,7 @@ _ROWS = (
     *_followed(
         "securitygroup",
         cfg.StrOpt("firewall_driver", default="noop"),
+        _on("enable_security_group"),
         _list("permitted_ethertypes", item_type=types.String(regex="^(0[xX])?[0-9a-fA-F]+$")),
     ),
     *_followed(
@@ -120,7 +121,6 @@ _ROWS = (
         _list("resource_provider_packet_processing_with_direction"),
         _list("resource_provider_packet_processing_without_direction"),
     ),
-    *_refused("securitygroup", "a cloud without security groups", _on("enable_security_group")),
     # ---- Of no effect, unless a feature claims them ----
     *_no_effect(
         "ovs",

@@ -15,6 +15,9 @@ from portwright.network_types import is_tunnelled
 from .options import OPTIONS, OSLO_SECTIONS, Key
 
 _FIREWALLS = {
+    "": "noop",
+    "noop": "noop",
+    "neutron.agent.firewall.NoopFirewallDriver": "noop",
     "openvswitch": "openvswitch",
     "neutron.agent.linux.openvswitch_firewall.OVSFirewallDriver": "openvswitch",
     "iptables_hybrid": "iptables_hybrid",
@@ -121,7 +124,7 @@ class Stock:
 
     def settings(self) -> Settings:
         return Settings(
-            filters=self._firewall is not None and self["securitygroup", "enable_security_group"],
+            filters=self._filters,
             hybrid=self._firewall == "iptables_hybrid",
             tunnel_bridge=self["ovs", "tunnel_bridge"],
             tunnel_patch=self["ovs", "int_peer_patch_port"],
@@ -157,11 +160,17 @@ class Stock:
             firewall["filter_multicast"] = self._firewall != "openvswitch"
         if "invalid_packets" not in own.get("firewall", ()) and self._firewall == "iptables_hybrid":
             firewall["invalid_packets"] = "rules"
+        firewall["security_groups"] = self._filters
         return convert(values, Config, "Neutron's configuration")
 
     @property
     def _firewall(self) -> str | None:
         return _FIREWALLS.get(self["securitygroup", "firewall_driver"])
+
+    @property
+    def _filters(self) -> bool:
+        enabled: bool = self["securitygroup", "enable_security_group"]
+        return enabled and self._firewall not in (None, "noop")
 
     @property
     def _tunnels(self) -> list[str]:

@@ -46,6 +46,8 @@ def local_port(port: Resource, binding: HostBinding, config: Config, *, claimed:
     raw |= port.pick("name", "project_id", "admin_state_up", "device_owner")
     raw |= pick(port.fields.get("security") or {}, "port_security_enabled")
     raw["binding:host_id"] = config.host
+    if not config.firewall.security_groups:
+        del raw["security_groups"]
     if binding.segment is not None:
         given = pick(binding.fields, "vnic_type", "vif_type", "vif_details", "profile")
         raw |= {f"binding:{key}": value for key, value in given.items()}
