@@ -102,9 +102,9 @@ def _both_write(finder: PathFinder, first: Function, second: Function) -> list[s
 
 
 def _consumes(finder: PathFinder, first: Function, second: Function) -> str | None:
-    # Forwarding matches every packet, so there only a function that would take it too has lost.
+    # Forwarding matches every packet, so only a neighbour there that would take it too has lost.
     must_take = second.slot is Slot.FORWARDING
-    if must_take and not finder.may_take(second.name):
+    if must_take and (first.slot is not second.slot or not finder.may_take(second.name)):
         return None
     for ours in finder.through(first.name):
         if not ours.taken:
