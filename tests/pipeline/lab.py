@@ -16,7 +16,7 @@ from portwright.agent.dataplane.dry_run import compile_state
 from portwright.agent.features.loading import LoadedFeatures, load_features
 from portwright.feature import Feature
 from portwright.model import read_documents
-from portwright.pipeline import IPV4, Function, fields, to_ports
+from portwright.pipeline import IPV4, fields, to_ports
 from portwright.testing import Endpoint, Sandbox, frames, wait_until
 from tests.support import faults
 
@@ -92,9 +92,10 @@ def header(frame, field):
 def install(directory, kinds):
     """Gives these classes and the example entry points. Returns the `PYTHONPATH` for them."""
     lines = ["service-chain = service_chain:ServiceChain"]
-    for base in (Function, Feature):
-        lines += ["[portwright.features]"] if base is Feature else []
-        lines += [f"{k.name} = {k.__module__}:{k.__name__}" for k in kinds if issubclass(k, base)]
+    for features in (False, True):
+        lines += ["[portwright.features]"] if features else []
+        own = (kind for kind in kinds if issubclass(kind, Feature) is features)
+        lines += [f"{kind.name} = {kind.__module__}:{kind.__name__}" for kind in own]
     info = directory / "trial-1.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: trial\nVersion: 1\n")
