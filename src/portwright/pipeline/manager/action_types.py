@@ -72,7 +72,7 @@ from portwright.pipeline.tables import (
 )
 
 from .format import describe_term
-from .resolver import Resolver
+from .resolver import LIMITING, Resolver
 from .validate import check_access, check_jump, check_read, check_transfer, check_write
 
 _A = TypeVar("_A")
@@ -156,8 +156,8 @@ def link_actions(actions: Sequence[object], resolver: Resolver) -> tuple[wire.Ac
         if kind.stops:
             # Only a meter stops a packet without ending its flow. Its drop would end the whole
             # packet, and with it the rest of a flood, so it and all that follows get a clone.
-            meter = linked.pop()
-            return *linked, wire.Clone((meter, *link_actions(actions[index + 1 :], resolver)))
+            copied = linked.pop(), *link_actions(actions[index + 1 :], resolver), *wire.FORCE_COPY
+            return *linked, wire.Clone(copied)
     return tuple(linked)
 
 
@@ -474,7 +474,10 @@ class _Limit(ActionType[Limit]):
 
     def link(self, action: Limit, resolver: Resolver) -> Sequence[wire.Action]:
         spec = MeterSpec(action.rate, action.burst, action.packets)
-        return [wire.Meter(resolver.meter(spec, ""))]
+        # `ovs-ctl restart` can restore a meter only as a flow's first action, so each meter has a
+        # flow of its own. `Linker.meter_flows` makes them.
+        table = resolver.layout.numbers[Input.meters]
+        return [wire.Resubmit(table, in_port=resolver.meter(spec, LIMITING))]
 
     def text(self, action: Limit) -> str:
         return f"limit to {action.rate} {'packets' if action.packets else 'kbit'}/s"

@@ -206,6 +206,10 @@ class Compiler:
                     keys.append(key)
                     if len(keys) - first_key > MAX_FLOWS_PER_CALL:
                         raise FlowError(f"it yielded more than {MAX_FLOWS_PER_CALL} flows")
+                if self.linker.meters.held:
+                    for key, instructions in self.linker.meter_flows(claims[first_claim:]):
+                        self.flows.add(key, instructions)
+                        keys.append(key)
             except Exception as error:
                 self._withdraw(keys[first_key:], claims[first_claim:])
                 del keys[first_key:], claims[first_claim:]

@@ -1,23 +1,24 @@
 """Turns a function's symbolic flow into the bytes that the switch gets."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
 
 from portwright import openflow
-from portwright.openflow.fields import ALL_FIELDS, TUN_ID, XREGS
+from portwright.openflow.actions import Meter
+from portwright.openflow.fields import ALL_FIELDS, IN_PORT, TUN_ID, XREGS
 from portwright.pipeline.errors import FlowError
 from portwright.pipeline.function import Function
 from portwright.pipeline.registers import PORT_POOL
-from portwright.pipeline.stages import Stage
+from portwright.pipeline.stages import Input, Stage
 from portwright.pipeline.tables import AnyTable, Flow, Learned, Register, Term, Unclaimed
 
 from .action_types import check_actions, link_actions
 from .ids import Allotments, Holding
 from .layout import Layout
-from .resolver import GROUPS, METERS, Resolver
+from .resolver import GROUPS, LIMITING, METERS, Resolver
 from .validate import MANAGED, check_read
 
 # A port's number is its conntrack zone. Neutron's own drivers count theirs up from 1 and 4097.
@@ -86,6 +87,15 @@ class Linker:
                     self._instructions.clear()
                 self._instructions[table, flow.actions] = instructions
         return key, instructions
+
+    def meter_flows(self, claims: Iterable[Holding]) -> Iterator[tuple[bytes, bytes]]:
+        """The key and instructions of the flow that applies each `Limit` meter among `claims`."""
+        for claim in claims:
+            name = claim.name
+            if claim.pool is self.meters and isinstance(name, tuple) and name[2] == LIMITING:
+                match = openflow.encode_match([IN_PORT.eq(claim.number)])
+                key = openflow.flow_key(self._layout.numbers[Input.meters], 1, match)
+                yield key, openflow.encode_instructions([Meter(claim.number)])
 
     def _check_placement(self, function: Function, flow: Flow) -> None:
         table = flow.table

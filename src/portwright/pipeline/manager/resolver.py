@@ -15,7 +15,10 @@ from portwright.pipeline.tables import AnyTable, Label, Register
 from .ids import Allotments, Holding, Pool
 from .layout import COOKIE_PREFIX, Layout
 
-METERS = "meter", range(1, 0x10000)
+# A meter's flow is looked up as if its id were a port's number, and those end here.
+METERS = "meter", range(1, 0xFF00)
+# The purpose in the name of a `Limit` action's meter.
+LIMITING = ""
 GROUPS = "group", range(1, 0x1000000)
 
 

@@ -94,6 +94,8 @@ class Input(Stage):
     direction = INGRESS
     deliver = Table(miss=DROP)
     discard = Lookup()
+    # One flow for each meter that a `Limit` uses, in either direction.
+    meters = Lookup()
 
     def attachment_flows(self, attachment: Attachment) -> Iterator[Flow]:
         yield self.deliver.flow([on_port(attachment.port)], wire.Output(attachment.ofport))
