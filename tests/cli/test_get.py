@@ -46,3 +46,12 @@ def test_objects_go_by_kind_and_by_id_or_name(agent):
         result = agent.cli("get", *words)
         assert (result.returncode, result.stdout) == (status, "")
         assert cause in result.stderr
+
+
+def test_every_command_warns_of_two_ports_with_one_address(agent, tmp_path):
+    twins = state(port("a"), port("b", fixed_ips=[{"ip_address": "10.0.0.1"}]))
+    (file := tmp_path / "twins.json").write_text(json.dumps(twins))
+    for words in (("check", file), ("plan", file), ("apply", file), ("status",)):
+        result = agent.cli(*words)
+        assert result.returncode == 0
+        assert "port 'a' also has 10.0.0.1" in result.stdout + result.stderr, words

@@ -8,8 +8,8 @@ import typer
 
 from portwright.cli.files import read_whole_state
 from portwright.cli.options import FilesArgument, JsonOption
-from portwright.cli.output import counted, print_json, print_line
-from portwright.model import Change, InvalidState, Problem
+from portwright.cli.output import counted, print_json, print_line, print_warning
+from portwright.model import Change, InvalidState, Problem, port_warnings
 
 
 class Kind(StrEnum):
@@ -47,6 +47,9 @@ def check(
             print_json({"valid": False, "problems": listed, "findings": []})
         raise
     directory.apply(change)
+    for port in directory.state.ports.values():
+        for warning in port_warnings(directory.state, port):
+            print_warning(document.locate(warning))
     findings = []
     for finding in (each for each in lint(directory) if each.kind not in (ignore or ())):
         field = f"security_group_rules[{finding.index}]"

@@ -10,7 +10,7 @@ from portwright.cli.client import Client
 from portwright.cli.files import read_files
 from portwright.cli.options import FilesArgument, JsonOption, PruneOption, SocketOption
 from portwright.cli.output import counted, print_json, print_line
-from portwright.model import NOUNS, Document, key_of
+from portwright.model import NOUNS, Document, Port, key_of, port_warnings
 
 from .apply import submit
 
@@ -60,6 +60,8 @@ def _work_out(client: Client, document: Document, prune: bool) -> Any:
             value.id for value in change.put if after.state.security_groups.get(value.id) is value
         )
         report["warnings"] = [warning for id_ in groups for warning in after.warnings(id_)]
+        ports = (value for value in change.put if isinstance(value, Port))
+        report["warnings"] += [str(w) for port in ports for w in port_warnings(after.state, port)]
         report["warnings"] += dataplane.features.object_warnings(map(key_of, change.put))
         report["warnings"] += [
             f"port {id_} would be closed: {cause}"
