@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from .client import Client
+from .outages import outages
 from .output import counted, print_json, print_line, print_table
 
 _COLOURS = {"complete": "green", "provider": "yellow", "error": "red", "down": "dim"}
@@ -30,10 +31,8 @@ def _print_host(report: dict[str, Any]) -> None:
         f"{counted(len(ports), 'port')}, {counted(report['flows'], 'flow')}, "
         f"{report['queue']['pending']:,} queued"
     )
-    for connection, daemon in (("connected", "ovs-vswitchd"), ("database", "ovsdb-server")):
-        if not switch[connection]:
-            hint = "start it with `systemctl start openvswitch-switch`"
-            print_line(f"Open vSwitch's {daemon} does not answer; {hint}", "red")
+    for line in outages(report):
+        print_line(line, "red")
     if ports:
         print_line()
         headings = ["port", "phase", "network", "device", "ofport", "queued"]
@@ -79,17 +78,19 @@ def notes(report: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _print_port(port: dict[str, Any]) -> None:
-    name = f" ({port['name']})" if port["name"] not in ("", port["id"]) else ""
-    print_line(f"{port['id']}{name}: {port['phase']}", _COLOURS.get(port["phase"]))
+    print_line(f"{_named(port['id'], port['name'])}: {port['phase']}", _COLOURS.get(port["phase"]))
     if port["cause"]:
         print_line(f"  {port['cause']}")
     print_line()
     loaded = port["total"] - port["pending"]
+    network, names = _named(port["network"], port.get("network_name")), port.get("group_names", {})
     facts = {
-        "network": [port["network"]],
+        "instance": [port["instance"]] if port.get("instance") else [],
+        "project": [port["project"]] if port.get("project") else [],
+        "network": [", ".join(filter(None, (network, port.get("segment"))))],
         "addresses": [", ".join([port["mac_address"], *port["addresses"]])],
         "device": [f"{port['device']} (ofport {port['ofport']})" if port["device"] else "none"],
-        "groups": [", ".join(port["groups"]) or "none"],
+        "groups": [", ".join(_named(id_, names.get(id_)) for id_ in port["groups"]) or "none"],
         "loaded": [f"{loaded:,} of {port['total']:,} rules and members"],
         "binding": _binding(port["binding"]),
         "timeline": _timeline(port["timeline"]),
@@ -99,6 +100,10 @@ def _print_port(port: dict[str, Any]) -> None:
             print_line(f"{'' if index else label:11}{line}")
     for warning in port["warnings"]:
         print_line(f"{'warning':11}{warning}", "yellow")
+
+
+def _named(id_: str, name: str | None) -> str:
+    return f"{id_} ({name})" if name and name != id_ else id_
 
 
 def _binding(binding: dict[str, Any]) -> list[str]:

@@ -38,6 +38,8 @@ class TunnelDriver(TypeDriver, ABC):
     """
 
     id_field = IdField.TUNNEL_KEY
+    # The bytes between the outer and the inner IP header: UDP, the tunnel's own, and Ethernet.
+    overhead: ClassVar[int] = 30
 
     @abstractmethod
     def interface(self, settings: "UplinkSettings") -> tuple[str, dict[str, str]]:

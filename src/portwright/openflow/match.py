@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from struct import unpack_from
 
 from .errors import ProtocolError
 from .fields import ALL_FIELDS, Field, Notation, Term
@@ -9,6 +10,8 @@ from .text import format_term
 
 _KNOWN = {field.header >> 9: field for field in ALL_FIELDS}
 _EXPERIMENTER_CLASS = 0xFFFF
+_INSTRUCTION_HEADER = 8
+_SET_FIELD = 25
 
 
 def encode_match(terms: Sequence[Term]) -> bytes:
@@ -51,6 +54,18 @@ def decode_match(match: bytes) -> tuple[Term, ...]:
         terms.append(_decode_term(header, match[at + 4 : end]))
         at = end
     return tuple(terms)
+
+
+def written_fields(instructions: bytes) -> list[Term]:
+    """What the `set_field` actions of a flow with one instruction write, such as a learned flow."""
+    terms: list[Term] = []
+    at = _INSTRUCTION_HEADER
+    while at < len(instructions):
+        kind, length, header = unpack_from("!HHI", instructions, at)
+        if kind == _SET_FIELD:
+            terms += decode_match(instructions[at + 4 : at + 8 + (header & 0xFF)])
+        at += length or len(instructions)
+    return terms
 
 
 def _decode_term(header: int, payload: bytes) -> Term:

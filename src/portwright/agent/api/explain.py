@@ -1,22 +1,19 @@
 """`explain`: the policy's verdict on a packet, and on request the live switch's own."""
 
-import re
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from portwright.agent.config import Config
 from portwright.agent.dataplane.resolve import resolve
 from portwright.agent.engine import Engine
-from portwright.agent.errors import AgentError, NotFound
-from portwright.model import Direction, Ethertype, parse_protocol
-from portwright.openflow import Term
-from portwright.openflow.fields import XREGS
+from portwright.agent.errors import AgentError
+from portwright.model import Direction, Ethertype, Port, parse_protocol
 from portwright.ovsdb import OvsdbError
 from portwright.pipeline import DESTINATION
 from portwright.pipeline.manager.manager import Manager
-from portwright.pipeline.stages import Input, Output
 from portwright.pipeline.subjects import Plugged
 from portwright.policy import (
     ICMP,
@@ -24,6 +21,7 @@ from portwright.policy import (
     SCTP,
     TCP,
     UDP,
+    Directory,
     Packet,
     PolicyError,
     Prefix,
@@ -35,26 +33,26 @@ from portwright.policy import (
     parse_prefix,
 )
 
-from .flows import name_terms
+from .switch_trace import Journey, read_journey
 
-_Number = Annotated[int, Meta(ge=0, le=65535)]
+PortNumber = Annotated[int, Meta(ge=0, le=65535)]
 _Byte = Annotated[int, Meta(ge=0, le=255)]
 _Mac = Annotated[str, Meta(pattern=r"^([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}\Z")]
 
 _ECHO = {4: 8, 6: 128}
 _STRANGER = 0x02_00_00_00_00_01
 _CLIENT_PORT = 49152
-_STEP = re.compile(r"^\s*(\d+)\. (?:No match\.?|(.*?),? ?priority \d+.*)$", re.MULTILINE)
-_REGISTER = re.compile(r"reg(\d+)=(\w+)(?:/(\w+))?")
 
 
 class Question(Struct, frozen=True, forbid_unknown_fields=True):
+    """A packet at a port, as `explain` describes it."""
+
     port: str
     direction: Direction
     protocol: str | int
     remote: str
-    dst_port: _Number | None = None
-    src_port: _Number | None = None
+    dst_port: PortNumber | None = None
+    src_port: PortNumber | None = None
     icmp_type: _Byte | None = None
     icmp_code: _Byte | None = None
     local: str | None = None
@@ -66,15 +64,30 @@ class Question(Struct, frozen=True, forbid_unknown_fields=True):
 async def explain(engine: Engine, question: Question) -> dict[str, Any]:
     """Raises `ValueError` for a question that describes no packet."""
     packet = _packet(question)
-    verdict = _verdict(engine, question.port, packet)
+    port = engine.state.ports[question.port]
+    verdict = _closure(engine, port.id) or _judge(engine.config, engine.directory, port, packet)
     answer: dict[str, Any] = msgspec.to_builtins(verdict)
-    record = engine.records.ports.get(question.port)
-    answer |= {"port": question.port, "direction": packet.direction, "packet": str(packet)}
-    answer["phase"] = record.phase if record else None
+    record = engine.records.ports.get(port.id)
+    answer |= {"port": port.id, "direction": packet.direction, "packet": str(packet)}
+    answer |= {"phase": record.phase if record else None, "host": port.host_id}
+    answer |= {"switch": None, "extensions": []}
+    try:
+        journey = await _journey(engine, port.id, packet)
+    except (OvsdbError, OSError) as error:
+        if question.trace:
+            raise AgentError(f"the switch cannot be asked: {error}") from None
+        return answer
+    if journey is not None:
+        answer["switch"] = {"outcome": journey.outcome, "summary": _summary(engine, port, journey)}
+        answer["extensions"] = journey.effects
     if question.trace:
-        answer["trace"] = trace = await _trace(engine, question.port, packet)
-        trace["agrees"] = trace["verdict"] == verdict.verdict
+        answer["trace"] = _trace(engine, port.id, journey, verdict)
     return answer
+
+
+def judge_policy(config: Config, directory: Directory, port: Port, question: Question) -> Verdict:
+    """What the port's rules alone say, for a port of any host."""
+    return _judge(config, directory, port, _packet(question))
 
 
 def _packet(question: Question) -> Packet:
@@ -107,63 +120,72 @@ def _address(text: str) -> Prefix:
     return parse_prefix(text)
 
 
-def _verdict(engine: Engine, port_id: str, packet: Packet) -> Verdict:
-    port = engine.state.ports.get(port_id)
-    if port is None:
-        raise NotFound(f"there is no port '{port_id}'")
+def _closure(engine: Engine, port_id: str) -> Verdict | None:
+    """Why this host keeps the port closed, if it does."""
+    local = engine.planner.ports.get(port_id)
+    cause = (local and local.error) or engine.manager.consequence(port_id).closed_by
+    return Verdict("deny", "closed", f"the port is closed: {cause}") if cause else None
+
+
+def _judge(config: Config, directory: Directory, port: Port, packet: Packet) -> Verdict:
     try:
-        bound = resolve(port, engine.directory)
+        bound = resolve(port, directory)
     except PolicyError as error:
         return Verdict("deny", "closed", f"the port is closed: {error}")
     if not (port.admin_state_up and bound.network.admin_state_up):
         what = "its network" if port.admin_state_up else "the port"
         return Verdict("deny", "closed", f"{what} is administratively down")
-    if (local := engine.planner.ports.get(port_id)) is not None and local.error is not None:
-        return Verdict("deny", "closed", f"the port is closed: {local.error}")
-    if failure := engine.manager.consequence(port_id).closed_by:
-        return Verdict("deny", "closed", f"the port is closed: {failure}")
-    firewall = engine.config.firewall
     return decide(
         bound.policy,
         packet,
-        engine.directory,
-        filter_multicast=firewall.filter_multicast,
-        invalid_packets=firewall.invalid_packets,
+        directory,
+        filter_multicast=config.firewall.filter_multicast,
+        invalid_packets=config.firewall.invalid_packets,
     )
 
 
-async def _trace(engine: Engine, port_id: str, packet: Packet) -> dict[str, Any]:
+async def _journey(engine: Engine, port_id: str, packet: Packet) -> Journey | None:
     """Follows the packet through this port's own direction, without sending anything."""
     manager = engine.manager
-    plugged = manager.ports.get(port_id)
+    if (plugged := manager.ports.get(port_id)) is None:
+        return None
+    if not engine.switch_answers:
+        raise OvsdbError("it does not answer")
+    flow = _trace_flow(manager, plugged, packet)
+    output = await engine.switch.appctl("ofproto/trace", engine.config.bridge, flow)
+    return read_journey(manager, output, packet.direction)
+
+
+def _summary(engine: Engine, port: Port, journey: Journey) -> str:
+    if journey.outcome == "passed":
+        return "the switch passes it"
+    if journey.outcome == "redirected":
+        return journey.effects[-1]
+    if journey.outcome == "taken":
+        return f"{journey.by} takes it"
+    return "; ".join(filter(None, (f"{journey.by} drops it", _lag(engine, port.id))))
+
+
+def _lag(engine: Engine, port_id: str) -> str | None:
+    plugged = engine.manager.ports.get(port_id)
     if plugged is None:
-        return {"verdict": "deny", "path": [], "note": "the port is not up, so it has no flows"}
-    try:
-        flow = _trace_flow(manager, plugged, packet)
-        output = await engine.switch.appctl("ofproto/trace", engine.config.bridge, flow)
-    except OvsdbError as error:
-        raise AgentError(f"the switch cannot be asked: {error}") from None
-    goal = Output.route if packet.direction == "egress" else Input.deliver
-    path, passed, note = [], False, None
-    for found in _STEP.finditer(output):
-        table = manager.layout.tables.get(int(found[1]))
-        passed = table is goal and found[2] is not None
-        if passed or table not in manager.layout.exits.values():
-            path.append(
-                {
-                    "function": table.owner if table else None,
-                    "table": int(found[1]),
-                    "table_name": table.name if table else None,
-                    "match": None if found[2] is None else _named(manager, found[2]),
-                }
-            )
-        if passed:
-            break
+        return "the port is not up, so it has no flows"
     if plugged.port.provider_rules is not None:
-        note = "the port has only its provider rules so far"
-    elif any(map(len, engine.planner.backlog([("ports", port_id)]))):
-        note = "some of the port's rules are still in the queue"
-    return {"verdict": "allow" if passed else "deny", "path": path, "note": note}
+        return "the port has only its provider rules so far"
+    if any(map(len, engine.planner.backlog([("ports", port_id)]))):
+        return "some of the port's rules are still in the queue"
+    return None
+
+
+def _trace(engine: Engine, port_id: str, journey: Journey | None, policy: Verdict) -> Any:
+    """A packet that an extension redirects or takes has not been denied."""
+    verdict = "deny" if journey is None or journey.outcome == "dropped" else "allow"
+    return {
+        "verdict": verdict,
+        "agrees": verdict == policy.verdict,
+        "path": journey.path if journey else [],
+        "note": _lag(engine, port_id),
+    }
 
 
 def _trace_flow(manager: Manager, plugged: Plugged, packet: Packet) -> str:
@@ -204,18 +226,3 @@ def _source_port(packet: Packet) -> int:
     pairs = (ports[packet.version] for ports in (implicit.DHCP_CLIENT, implicit.DHCP_SERVER))
     dhcp = (src for src, dst in pairs if (packet.protocol, packet.dst_port) == (UDP, dst))
     return next(dhcp, _CLIENT_PORT)
-
-
-def _named(manager: Manager, match: str) -> str:
-    """A match as the trace prints it, with our names for its 32-bit register halves."""
-    words: dict[int, tuple[int, int]] = {}
-    for number, value, mask in _REGISTER.findall(match):
-        index, low_half = divmod(int(number), 2)
-        shift, (values, masks) = 0 if low_half else 32, words.get(index, (0, 0))
-        words[index] = (
-            values | int(value, 0) << shift,
-            masks | int(mask or "0xffffffff", 0) << shift,
-        )
-    terms: list[Term] = [(XREGS[index], *word) for index, word in words.items()]
-    others = [word for word in match.split(",") if word and not _REGISTER.fullmatch(word)]
-    return ", ".join(name_terms(manager, terms) + others) or "any"

@@ -1,7 +1,8 @@
 """The control API's routes. Each returns a value to send as JSON, or raises."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -29,10 +30,15 @@ from portwright.openflow import Connection
 from .explain import Question, explain
 from .flows import describe_pipeline, live_flows
 from .hits import rule_hits
-from .status import find_port, port_detail, queue, status
+from .learned import connections, learned_macs
+from .lookup import Ambiguous, elsewhere, find_named, find_port, matching_ports, only
+from .peers import list_peers
+from .status import port_detail, queue, status
+from .trace import TraceQuestion, trace
 from .verify import verify
 
 _T = TypeVar("_T")
+_Handler = Callable[[web.Request], Awaitable[Any]]
 
 # A larger body is read on a thread, so that ports are bound meanwhile.
 _INLINE_BYTES = 512 * 1024
@@ -61,32 +67,37 @@ class Api:
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            web.get("/v1/status", self.status),
-            web.get("/v1/queue", self.queue),
-            web.get("/v1/hits", self.hits),
-            web.get("/v1/snapshot", self.snapshot),
-            web.get("/v1/pipeline", self.pipeline),
-            web.get("/v1/flows", self.flows),
-            web.get("/v1/bindings", self.bindings),
-            web.post("/v1/apply", self.apply),
-            web.post("/v1/delete", self.delete),
-            web.post("/v1/wait", self.wait),
-            web.post("/v1/verify", self.verify),
-            web.post("/v1/explain", self.explain),
-            web.post("/v1/binding", self.binding),
-            web.post("/v1/command", self.command),
+            web.get("/v1/status", _taking(self.status, "port")),
+            web.get("/v1/queue", _taking(self.queue)),
+            web.get("/v1/hits", _taking(self.hits, "group")),
+            web.get("/v1/snapshot", _taking(self.snapshot)),
+            web.get("/v1/pipeline", _taking(self.pipeline, "check")),
+            web.get("/v1/flows", _taking(self.flows, "port", "function")),
+            web.get("/v1/bindings", _taking(self.bindings, "mac")),
+            web.get("/v1/macs", _taking(self.macs, "network")),
+            web.get("/v1/connections", _taking(self.connections, "port")),
+            web.post("/v1/trace", _taking(self.trace)),
+            web.post("/v1/peers", _taking(self.peers, "probe")),
+            web.post("/v1/apply", _taking(self.apply, "salvage", "prune", "wait", "dry_run")),
+            web.post("/v1/delete", _taking(self.delete, "salvage", "wait", "lookup")),
+            web.post("/v1/wait", _taking(self.wait)),
+            web.post("/v1/verify", _taking(self.verify)),
+            web.post("/v1/explain", _taking(self.explain)),
+            web.post("/v1/binding", _taking(self.binding)),
+            web.post("/v1/command", _taking(self.command)),
         ]
 
     async def status(self, request: web.Request) -> Any:
         if (port := request.query.get("port")) is not None:
-            return port_detail(self._engine, port)
+            return port_detail(self._engine, (await self._port(port)).id)
         return status(self._engine)
 
     async def queue(self, request: web.Request) -> Any:
         return queue(self._engine)
 
     async def hits(self, request: web.Request) -> Any:
-        return await rule_hits(self._engine, self._switch(), request.query.get("group"))
+        group = self._named("security_groups", request.query.get("group"))
+        return await rule_hits(self._engine, self._switch(), group)
 
     async def snapshot(self, request: web.Request) -> Any:
         engine = self._engine
@@ -105,6 +116,7 @@ class Api:
 
     async def flows(self, request: web.Request) -> Any:
         port, function = request.query.get("port"), request.query.get("function")
+        port = port if port is None else (await self._port(port)).id
         return {"flows": await live_flows(self._switch(), self._engine.manager, port, function)}
 
     async def apply(self, request: web.Request) -> Any:
@@ -122,7 +134,10 @@ class Api:
         self._check_writable()
         salvage, wait = _flag(request, "salvage"), _flag(request, "wait")
         deletion = await _body(request, _Deletion)
-        change = Change(remove=tuple((deletion.kind, id_) for id_ in dict.fromkeys(deletion.ids)))
+        ids = deletion.ids
+        if _flag(request, "lookup"):
+            ids = [self._doomed(deletion.kind, word) for word in ids]
+        change = Change(remove=tuple((deletion.kind, id_) for id_ in dict.fromkeys(ids)))
         await self._engine.submit(lambda _: change, check=not salvage)
         return await self._finish(change, (), wait=wait)
 
@@ -135,14 +150,12 @@ class Api:
 
     async def explain(self, request: web.Request) -> Any:
         question = await _body(request, Question)
-        port = find_port(self._engine.state, question.port)
+        port = await self._port(question.port)
         return await explain(self._engine, msgspec.structs.replace(question, port=port.id))
 
     async def binding(self, request: web.Request) -> Any:
-        state, id_ = self._engine.state, (await _body(request, _PortName)).port
-        if (port := state.ports.get(id_)) is None:
-            raise NotFound(f"there is no port '{id_}'")
-        return self._binding_of(port)
+        word = (await _body(request, _PortName)).port
+        return self._binding_of(await self._port(word, careful=True))
 
     async def bindings(self, request: web.Request) -> Any:
         macs = set(request.query.get("mac", "").lower().split(","))
@@ -159,6 +172,46 @@ class Api:
         if (running := self._engine.features.get(asked.feature)) is None:
             raise NotFound(f"the agent has not loaded '{asked.feature}'; list it in `extensions`")
         return {"text": await running.command(asked.command, asked.arguments)}
+
+    async def trace(self, request: web.Request) -> Any:
+        return await trace(self._engine, await _body(request, TraceQuestion))
+
+    async def peers(self, request: web.Request) -> Any:
+        return await list_peers(self._engine, probe=_flag(request, "probe"))
+
+    async def macs(self, request: web.Request) -> Any:
+        network = self._named("networks", request.query.get("network"))
+        return await learned_macs(self._engine, self._switch(), network)
+
+    async def connections(self, request: web.Request) -> Any:
+        return await connections(self._engine, await self._port(request.query.get("port", "")))
+
+    async def _port(self, word: str, *, careful: bool = False) -> Port:
+        """For a port that only the cloud knows, the error says which host has it."""
+        engine = self._engine
+        interfaces = engine.dataplane.devices.interfaces
+        cloud = engine.source.cloud if engine.source else None
+        found = matching_ports(engine.state, interfaces, word, careful=careful)
+        if cloud is None or any(port.id in engine.planner.ports for port in found):
+            return only([p for p in found if p.id in engine.planner.ports] or found, "ports", word)
+        with suppress(AgentError):
+            found = [each.port for each in await cloud.find_ports(word)] or found
+        raise NotFound(elsewhere(only(found, "ports", word), engine.config.host))
+
+    def _named(self, kind: Kind, word: str | None) -> str | None:
+        return None if word is None else str(find_named(self._engine.state, kind, word).id)
+
+    def _doomed(self, kind: Kind, word: str) -> str:
+        """The id that a word of `delete` stands for. The change's check reports an unknown one."""
+        state, interfaces = self._engine.state, self._engine.dataplane.devices.interfaces
+        try:
+            if kind == "ports":
+                return find_port(state, interfaces, word, careful=True).id
+            return str(find_named(state, kind, word, careful=True).id)
+        except Ambiguous:
+            raise
+        except NotFound:
+            return word
 
     async def _finish(self, change: Change, keys: Sequence[Key], *, wait: bool) -> Any:
         engine = self._engine
@@ -194,6 +247,18 @@ class Api:
         if self._engine.connection is None:
             raise AgentError(NO_ANSWER)
         return self._engine.connection
+
+
+def _taking(handler: _Handler, *parameters: str) -> _Handler:
+    """Refuses any other parameter. A misspelt `dry_run` would otherwise apply for real."""
+
+    async def checked(request: web.Request) -> Any:
+        for name in request.query.keys() - parameters:
+            known = f"it takes {', '.join(parameters)}" if parameters else "it takes none"
+            raise ValueError(f"{request.path} has no parameter '{name}'; {known}")
+        return await handler(request)
+
+    return checked
 
 
 def _flag(request: web.Request, name: str) -> bool:

@@ -172,11 +172,18 @@ class Uplinks:
         for id_ in networks & self._networks.keys():
             yield self._networks[id_].remote_ports.backlog
 
+    def peer_addresses(self) -> list[str]:
+        return [vtep for vtep, _ in sorted(self._peers, key=lambda peer: peer[1])]
+
+    def carries(self, network: Network) -> bool:
+        """Whether the network has a working way off this host."""
+        return self._ofport(network) is not None
+
     def warnings(self, network: Network) -> list[str]:
         kind = network.network_type
         if kind == "local":
             return []
-        if self._ofport(network) is None:
+        if not self.carries(network):
             return [f"network {network.id} does not leave this host: {self._obstacle(network)}"]
         reach = self._networks.get(network.id)
         if kind in self._tunnels and reach and self._flood_list(network, reach).overflows:

@@ -55,7 +55,7 @@ def delete(
     """Remove objects. One that is still in use is refused."""
     try:
         answer = Client(socket).post(
-            "/v1/delete", {"kind": kind_named(kind), "ids": ids}, wait=wait
+            "/v1/delete", {"kind": kind_named(kind), "ids": ids}, wait=wait, lookup=True
         )
     except Refused as refused:
         if not refused.problems:

@@ -39,9 +39,10 @@ def explain(
     as_json: JsonOption = False,
     socket: SocketOption = None,
 ) -> None:
-    """Say whether a port passes the first packet of a connection, and why.
+    """Say whether one port passes a packet, and why.
 
-    It exits 0 for either verdict. No packet is sent.
+    It judges only this port; `portwright trace` judges both ends and the way between. It exits 0
+    for either verdict. No packet is sent.
     """
     question = {
         "port": port_id,
@@ -70,11 +71,16 @@ def explain(
         print_line(f"  {answer['note']}")
     if answer["phase"] in ("waiting", "provider"):
         print_line(f"  this is the port's whole policy; its phase is still {answer['phase']}")
+    for effect in answer.get("extensions", ()):
+        print_line(f"  {effect}")
+    switch = answer.get("switch")
+    if switch and answer["verdict"] == "allow" and switch["outcome"] in ("dropped", "taken"):
+        print_line(f"  but in the switch, {switch['summary']}", "yellow")
     if trace:
-        _print_trace(answer["trace"])
+        _print_trace(answer["trace"], switch)
 
 
-def _print_trace(trace: dict[str, Any]) -> None:
+def _print_trace(trace: dict[str, Any], switch: dict[str, str] | None) -> None:
     print_line()
     if trace["path"]:
         rows = (
@@ -83,8 +89,10 @@ def _print_trace(trace: dict[str, Any]) -> None:
         )
         print_table(("function", "table", "number", "matched"), rows, {"no match": "dim"})
         print_line()
-    if trace["agrees"]:
+    if switch and switch["outcome"] in ("redirected", "taken"):
+        print_line(f"In the switch, {switch['summary']}.")
+    elif trace["agrees"]:
         print_line(f"The switch agrees: {trace['verdict']}.")
     else:
-        why = trace["note"] or "its flows differ from the policy, or an extension took the packet"
+        why = trace["note"] or (switch and switch["summary"])
         print_line(f"The switch disagrees, and says {trace['verdict']}: {why}.", "red")
