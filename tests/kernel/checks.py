@@ -22,3 +22,13 @@ def test_the_kernel_forwards_limits_connections_and_keeps_them_across_a_restart(
     wait_until_equal(host.agent)
     sandbox.settle()
     assert host.send("b", reply()) == {"a"}
+
+
+def test_by_default_the_kernel_limits_no_port_and_an_earlier_limit_is_lifted(sandbox):
+    host = serving_host(sandbox, config="max_connections_per_port = 5")
+    wait_until(lambda: list(zone_limits(sandbox).values()) == [5] * 4, "the limits")
+    host.agent.stop()
+    sandbox.start_agent()
+    wait_until(lambda: not any(zone_limits(sandbox).values()), "the limits to go")
+    opening = [("c", frames.udp(C, R, 7, source_port=1000 + number)) for number in range(6)]
+    assert host.send_each(opening) == [{"router"}] * 6

@@ -93,7 +93,7 @@ class Config(_Section, frozen=True):
     state_dir: Path = Path(paths.STATE_DIR)
     ovs_rundir: Path = Path(paths.OVS_RUNDIR)
     deferred_rate: Annotated[float, Meta(gt=0, le=1e9)] | None = None
-    max_connections_per_port: Annotated[int, Meta(ge=0, le=0xFFFFFFFF)] = 131_072
+    max_connections_per_port: Annotated[int, Meta(ge=0, le=0xFFFFFFFF)] | None = None
     report_up: Literal["provider", "complete"] = "provider"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"

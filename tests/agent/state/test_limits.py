@@ -118,6 +118,10 @@ def test_a_port_past_its_connections_opens_no_more_and_harms_no_other(sandbox):
     assert host.send_each(answers) == [{"c"}] * 20 + [set()]
     assert sandbox.appctl("dpctl/dump-conntrack").count("\n") + 1 == 20
     assert_serves(host)
+    (warning,) = wait_until(lambda: host.agent.port("c")["warnings"], "the warning")
+    assert "it has 20 connections, and gets no new one beyond 20" in warning
+    assert host.agent.port("a")["warnings"] == []
+    assert "\nportwright_ports_at_connection_limit 1.0" in host.agent.request("GET", "/metrics")
     host.agent.delete("ports", "c")
     wait_until(lambda: len(zone_limits(sandbox)) == 3, "the limit to go with the zone")
     assert C.ip not in sandbox.appctl("dpctl/dump-conntrack")

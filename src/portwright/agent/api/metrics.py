@@ -41,10 +41,12 @@ class _Readings(Collector):
                 [name], sum(sizes[layout.numbers[t]] for t in layout.tables_of(function))
             )
         yield flows
+        full_zones = engine.reconciler.zones.full
         switch = engine.reconciler.liveness.check()
         for name, text, value in (
             *_source_readings(engine.source),
             ("queue_depth", "Rules and members in the deferred queue.", queue(engine)["pending"]),
+            ("ports_at_connection_limit", "Ports within 5% of it.", len(full_zones)),
             ("quarantined", "Failures of functions.", len(list(engine.manager.quarantine))),
             ("switch_connected", "1 while the bridge is kept up.", switch.connected),
         ):

@@ -156,6 +156,12 @@ def port_warnings(engine: Engine, id_: str) -> list[str]:
     if local.capped:
         cap = engine.config.provider.max_flows
         warnings.append(f"its provider rules pass the cap of {cap} flows; the rest are deferred")
+    zones = engine.reconciler.zones
+    if count := zones.full.get(engine.manager.port_number(id_) or 0):
+        warnings.append(
+            f"it has {count:,} connections, and gets no new one beyond {zones.limit:,}; "
+            "see max_connections_per_port"
+        )
     fate = engine.manager.consequence(id_)
     if fate.closed_by is None:
         warnings += (f"{failure}; the port goes without it" for failure in fate.bypassed)

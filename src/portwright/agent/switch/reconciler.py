@@ -70,9 +70,9 @@ class Reconciler:
         self.waiters = Waiters(dataplane)
         self.drift = Drift(self._wake.set)
         self.packets = PacketHandler(config, dataplane)
-        self._zones = ZoneLimits(self.switch, config.max_connections_per_port)
+        self.zones = ZoneLimits(self.switch, config.max_connections_per_port)
         self._stale = StaleDevices(self.switch)
-        self._bundles = BundleWriter(dataplane, store, self.records, self._zones, self.drift)
+        self._bundles = BundleWriter(dataplane, store, self.records, self.zones, self.drift)
 
     def wake(self) -> None:
         self._wake.set()
@@ -97,7 +97,8 @@ class Reconciler:
             tasks.create_task(self.switch.keep_database(self.drift.report))
             tasks.create_task(self._store.keep())
             tasks.create_task(self.liveness.keep())
-            tasks.create_task(self._zones.keep())
+            tasks.create_task(self.zones.keep())
+            tasks.create_task(self.zones.count())
             tasks.create_task(self._stale.keep())
             tasks.create_task(self.resources.keep(self.in_control, self.drift.report))
             for bridge in self.physical:
@@ -186,7 +187,7 @@ class Reconciler:
         differences to the whole state, in one bundle."""
         dataplane = self._dataplane
         self.drift.start_over()
-        self._zones.start_over()
+        self.zones.start_over()
         present = await connection.dump_flows()
         if reconnected and not present:
             with self._compiling():
