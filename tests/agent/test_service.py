@@ -130,11 +130,14 @@ def test_the_watchdog_starves_while_the_reconciler_is_stuck(sandbox):
         wait_for("STOPPING=1")
 
 
-def test_systemd_accepts_the_unit(tmp_path):
-    unit = tmp_path / "portwright.service"
-    text = (ROOT / "deploy/portwright.service").read_text()
-    unit.write_text(text.replace("/opt/portwright/bin", str(Path(sys.executable).parent)))
-    result = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+def test_systemd_accepts_the_units(tmp_path):
+    for unit in ROOT.glob("deploy/*.service"):
+        text = unit.read_text().replace("/opt/portwright/bin/share", f"{ROOT}/deploy/share")
+        text = text.replace("/opt/portwright/bin", str(Path(sys.executable).parent))
+        (tmp_path / unit.name).write_text(text)
+    units = sorted(tmp_path.iterdir())
+    assert len(units) == 3
+    result = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert result.returncode == 0
     assert "portwright" not in result.stderr
 
