@@ -9,7 +9,9 @@ from portwright.agent.engine import Engine
 from portwright.agent.errors import NotFound
 from portwright.agent.switch.connection import NO_ANSWER
 from portwright.agent.switch.port_status import PortRecord
-from portwright.model import Port, State
+from portwright.model import Network, Port
+
+from .lookup import elsewhere
 
 _OPEN = ("provider", "complete")
 
@@ -63,34 +65,32 @@ def phase_of(engine: Engine, id_: str) -> Phase | Literal["external"]:
     return record.phase
 
 
-def find_port(state: State, word: str) -> Port:
-    """By its id, or else by a name that no other port has."""
-    if word in state.ports:
-        return state.ports[word]
-    named = [port for port in state.ports.values() if word and port.name == word]
-    if len(named) > 1:
-        ids = ", ".join(port.id for port in named[:5])
-        raise NotFound(f"{len(named)} ports are named '{word}'; give an id: {ids}")
-    if not named:
-        raise NotFound(f"there is no port '{word}'")
-    return named[0]
-
-
-def port_detail(engine: Engine, word: str) -> dict[str, Any]:
+def port_detail(engine: Engine, id_: str) -> dict[str, Any]:
     """A port's status, with its addresses, progress, binding, and why it is not complete."""
-    port, loads = find_port(engine.state, word), engine.planner.loads
+    port, loads = engine.state.ports[id_], engine.planner.loads
     if port.id not in engine.planner.ports:
-        raise NotFound(f"port '{port.id}' belongs to host {port.host_id}, not {engine.config.host}")
+        raise NotFound(elsewhere(port, engine.config.host))
     report = port_status(engine, port.id)
     total = sum(_size(engine, load) for load in dict.fromkeys(loads.reachable(report["groups"])))
     binding = engine.bindings.describe(port, engine.state)
+    network, groups = engine.state.networks.get(port.network_id), engine.state.security_groups
     return report | {
         "mac_address": port.mac_address,
+        "instance": port.device_id or None,
+        "project": port.project_id or None,
+        "network_name": network.name if network else "",
+        "segment": _segment(network) if network else None,
+        "group_names": {id_: groups[id_].name for id_ in report["groups"] if id_ in groups},
         "addresses": [fixed.ip_address for fixed in port.fixed_ips],
         "total": max(total, report["pending"]),
         "binding": {key: binding[key] for key in ("vif_type", "vif_details", "driver", "declined")},
         "cause": _cause(engine, port, report),
     }
+
+
+def _segment(network: Network) -> str:
+    parts = network.network_type, network.physical_network, network.segmentation_id
+    return " ".join(str(part) for part in parts if part is not None)
 
 
 def _size(engine: Engine, load: object) -> int:
