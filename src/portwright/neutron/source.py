@@ -7,7 +7,7 @@ with half an answer, removes nothing. From then on every change follows at once.
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -56,8 +56,8 @@ _ADOPTION_WAITS_FOR_FEATURES = 30.0
 class Source:
     """Joins the parts that follow Neutron, and runs their tasks.
 
-    `known` is set once the engine has the whole state. `listeners` are told when local ports or
-    their networks have changed.
+    `known` is set once the engine has the whole state. `listeners` are told the ids of the local
+    ports that have changed, or None at first, when any may have.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Source:
         report: Fields,
     ) -> None:
         self.known = asyncio.Event()
-        self.listeners: list[Callable[[], None]] = []
+        self.listeners: list[Callable[[Collection[str] | None], None]] = []
         self._engine = engine
         self._server = server
         self._settings = settings
@@ -167,15 +167,14 @@ class Source:
             return
         change = await retry(self._submit, (AgentError,))
         keys = (*change.remove, *map(key_of, change.put))
-        networks_changed = not self.known.is_set() or any(kind == "networks" for kind, _ in keys)
-        if networks_changed:
+        if not self.known.is_set() or any(kind == "networks" for kind, _ in keys):
             self._tunnels.follow()
         ports = self._desired.take_changed_ports()
         self._reporter.follow(ports)
         for id_ in ports:
             self._tell_tasks(PortChanged(id_))
-        for listener in self.listeners if ports or networks_changed else ():
-            listener()
+        for listener in self.listeners:
+            listener(ports if self.known.is_set() else None)
         if not self.known.is_set():
             self._engine.keeper.caught_up()
         self.known.set()
@@ -187,8 +186,11 @@ class Source:
             self._health.set_in_sync(not self._gap.is_set())
 
     async def _submit(self) -> Change:
+        if not (change := self._desired.change(self._engine.state)):
+            await asyncio.sleep(0)  # The next step may follow at once.
+            return change
         try:
-            return await self._engine.submit(self._desired.change, check=False)
+            return await self._engine.submit(lambda _: change, check=False)
         except AgentError:
             self._desired.resend_all()
             raise
@@ -223,8 +225,7 @@ class Source:
 
     async def _resync_after_gaps(self) -> None:
         while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._gap.wait(), _RETRY_REFUSED)
+            await _wait(self._gap, _RETRY_REFUSED)
             if not self._gap.is_set():
                 self._cache.invalidate(self._cache.failed)
                 self._wake.set()
@@ -238,8 +239,7 @@ class Source:
             for task in self._tasks:
                 task.resync()
             # This needs the ports' statuses, but must not wait for a group that never arrives.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._in_sync.wait(), _RETRY_REFUSED)
+            await _wait(self._in_sync, _RETRY_REFUSED)
             self._reporter.repeat()
 
     async def _resync_at_intervals(self) -> None:
@@ -253,3 +253,10 @@ class Source:
         self._health.set_in_sync(False)
         self._cache.invalidate()
         self._wake.set()
+
+
+async def _wait(event: asyncio.Event, timeout: float) -> None:
+    """Python 3.11's `wait_for` can swallow a cancellation, and the agent would then never stop."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await event.wait()

@@ -6,6 +6,7 @@ Nova knows nothing of the edge: it makes the tap, joins it to nothing, and waits
 import asyncio
 import logging
 import socket
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -61,13 +62,16 @@ class Attacher:
         self._attachments: dict[str, _Attachment] = {}
         self._changed = asyncio.Event()
         # A port that was deleted while the agent was away is in the stored state, for now.
-        self._wanted = self._vendor_ports()
+        self._wanted = self._vendor_ports(engine.planner.ports)
         self._add_new()
 
-    def follow(self) -> None:
-        if (wanted := self._vendor_ports()).keys() != self._wanted.keys():
-            self._changed.set()
-        self._wanted = wanted
+    def follow(self, changed: Collection[str] | None = None) -> None:
+        """Call it with the ids of the local ports that have changed, or None if any may have."""
+        for id_ in {*self._wanted, *self._engine.planner.ports} if changed is None else changed:
+            was_wanted = self._wanted.pop(id_, None) is not None
+            self._wanted |= self._vendor_ports([id_])
+            if was_wanted != (id_ in self._wanted):
+                self._changed.set()
 
     async def run(self) -> None:
         await self._engine.in_control.wait()
@@ -82,9 +86,9 @@ class Attacher:
                     async with asyncio.timeout(_LOOK_EVERY if self._attachments else None):
                         await self._changed.wait()
 
-    def _vendor_ports(self) -> dict[str, Port]:
+    def _vendor_ports(self, ids: Iterable[str]) -> dict[str, Port]:
         state = self._engine.state
-        ports = (state.ports.get(id_) for id_ in self._engine.planner.ports)
+        ports = (state.ports.get(id_) for id_ in ids if id_ in self._engine.planner.ports)
         return {
             port.id: port
             for port in ports

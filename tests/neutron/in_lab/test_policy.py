@@ -88,7 +88,9 @@ def test_policy_files_outrank_tenants_and_a_bad_one_changes_nothing(stock, ours,
 def test_provider_rules_work_while_the_rest_waits_and_up_can_wait_too(
     cloud, stock, ours, pair, configure
 ):
-    _, there, network, _ = pair(ours, stock)
+    _, there, network, theirs = pair(ours, stock)
+    cloud.rule(theirs, tcp(53))
+    there.guest.listen(53)
     by_id, by_project = cloud.group(tcp(22)), cloud.group(tcp(23), project_id="operators")
     big = cloud.group()
     seed_rules(cloud.controller, big, map(tcp, range(2000, 2200)))
@@ -103,6 +105,7 @@ def test_provider_rules_work_while_the_rest_waits_and_up_can_wait_too(
         vm.guest.listen(port)
     for port in (22, 23):
         wait_until(lambda port=port: there.guest.connects(vm.ip, port), "a provider rule")
+    wait_until(lambda: vm.guest.connects(there.ip, 53), "DNS, by the default egress rule")
     assert not there.guest.connects(vm.ip, 2199, timeout=1)
     assert ("ours", "up") not in cloud.controller.reports(vm.id)
 

@@ -29,6 +29,7 @@ _PAUSE_AFTER_FAILURE = 2.0
 # How long a port's report waits for the ports that a feature wants to work first.
 _LONGEST_HOLD = 10.0
 _ARRIVAL_POLL = 0.05
+_PROVIDER_LANE_TIMEOUT = 1.0
 
 
 class Reporter:
@@ -108,6 +109,7 @@ class Reporter:
     async def _take_turn(self) -> set[str]:
         """Downs, and then ups. Returns the networks whose tables were asked for."""
         pending = self._pending
+        await self._await_provider_lane()
         if pending.down:
             await self._report(list(islice(pending.down, self._batch)), up=False)
         chosen = dict(islice(self._one_for_each_network(self._ready()).items(), self._batch))
@@ -117,6 +119,16 @@ class Reporter:
         if others := [id_ for id_ in self._ready() if not self._would_ask(id_)]:
             await self._report(others[: self._batch], up=True)
         return set()
+
+    async def _await_provider_lane(self) -> None:
+        """A port's early rules may have arrived only just now. They go in before it is reported."""
+        engine = self._engine
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PROVIDER_LANE_TIMEOUT):
+                while engine.in_control.is_set() and engine.dataplane.has_urgent:
+                    await asyncio.sleep(0.002)
+                async with engine.writing:
+                    pass
 
     def _ready(self) -> list[str]:
         ready = [id_ for id_ in self._pending.up if id_ not in self._pending.down]
