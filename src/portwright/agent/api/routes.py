@@ -193,7 +193,7 @@ class Api:
         cloud = engine.source.cloud if engine.source else None
         found = matching_ports(engine.state, interfaces, word, careful=careful)
         if cloud is None or any(port.id in engine.planner.ports for port in found):
-            return only([p for p in found if p.id in engine.planner.ports] or found, "ports", word)
+            return only(found, "ports", word)
         with suppress(AgentError):
             found = [each.port for each in await cloud.find_ports(word)] or found
         raise NotFound(elsewhere(only(found, "ports", word), engine.config.host))
