@@ -221,3 +221,14 @@ def test_a_port_is_answered_in_the_provider_phase_and_after_a_restart_of_the_swi
     sandbox.restart_vswitchd()
     wire.drain()
     assert m.reply4(wait_until(offered, "an offer")).address == A.ip
+
+
+def test_only_the_listed_owners_are_served(sandbox):
+    agent = sandbox.start_agent(config='[extension.dhcp]\ndevice_owners = ["trunk:subport"]')
+    a, b, server = sandbox.add_wires(["a", "b", "router"])
+    ports = port("a", device_owner="trunk:subport"), port("b"), router()
+    agent.apply(state(subnet("v4", V4), *ports))
+    assert server in sandbox.delivered(b, frames.dhcp_discover(B))
+    a.drain()
+    a.send(frames.dhcp_discover(A))
+    assert m.reply4(a.receive(30)).address == A.ip
