@@ -8,9 +8,9 @@ from pathlib import Path
 
 def cpu_share(pids: Sequence[int], seconds: float) -> float:
     """The part of one core that the processes use over the next seconds."""
-    before = _cpu_seconds(pids)
+    before = cpu_seconds(pids)
     time.sleep(seconds)
-    return (_cpu_seconds(pids) - before) / seconds
+    return (cpu_seconds(pids) - before) / seconds
 
 
 def megabytes(pid: int, *, peak: bool = False) -> float:
@@ -20,6 +20,6 @@ def megabytes(pid: int, *, peak: bool = False) -> float:
     return int(kibibytes) * 1024 / 1e6
 
 
-def _cpu_seconds(pids: Sequence[int]) -> float:
+def cpu_seconds(pids: Sequence[int]) -> float:
     threads = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
     return sum(int(file.read_text().split()[0]) for file in threads) / 1e9

@@ -6,6 +6,7 @@ from functools import partial
 from bench.contenders import CONTENDERS, Contender, Floor, LateFloor, Ovn, Portwright
 from bench.row import Row, Side, labelled
 from bench.scenarios import binding, changes, neutron_restart, queue, restart, traffic
+from bench.scenarios.remote_ports import remote_ports_row
 from bench.scenarios.status import status_row
 from bench.targets import Target, Value, percentile_99
 from bench.trial import DHCP, RULES, Figures
@@ -37,6 +38,7 @@ def rows(scale: float = 1) -> Iterator[Row]:
     yield _neutron_restart(Workload(ports, rules, ranges=True))
     yield _traffic(Workload(2, rules), seconds=1.5 * scale, count=size(2_000))
     yield _growth(distinct)
+    yield remote_ports_row(size)
     yield status_row()
 
 
