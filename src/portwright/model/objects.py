@@ -272,6 +272,14 @@ class Port(_Stored, frozen=True):
     device_id: str = ""
     dns_name: str = ""
     extra_dhcp_opts: tuple[DhcpOption, ...] = ()
+    # Under Neutron a host may have several segments of one network. Each further one is a network
+    # object of its own, which its ports name here. No file can.
+    segment: str | None = None
+
+    @property
+    def broadcast_domain(self) -> str:
+        """The id of the network object that the port is wired to."""
+        return self.segment or self.network_id
 
     @property
     def trusted(self) -> bool:
@@ -286,7 +294,9 @@ class Port(_Stored, frozen=True):
 
     def references(self) -> Mapping[Key, str]:
         groups = {("security_groups", id_): "security_groups" for id_ in self.security_groups}
-        network = {("networks", self.network_id): "network_id"}
+        network = {
+            ("networks", id_): "network_id" for id_ in (self.network_id, self.broadcast_domain)
+        }
         return network | groups | _qos_reference(self.qos_policy_id)
 
 

@@ -237,6 +237,27 @@ def test_a_network_has_its_last_levels_segment_and_follows_a_new_vlan_id():
     assert host.state.networks["net"].segmentation_id == 6
 
 
+def test_each_vlan_of_a_network_has_a_network_object_and_keeps_it_over_a_restart():
+    def on_vlan(id_, number):
+        fields = {"network_type": "vlan", "physical_network": "physnet", "segmentation_id": number}
+        return port(id_, binding_levels=[level(HERE, segment(f"s{number}", **fields))])
+
+    def vlans():
+        ports, networks = host.state.ports.values(), host.state.networks
+        assert networks.keys() == {port.broadcast_domain for port in ports}
+        return {port.id: networks[port.broadcast_domain].segmentation_id for port in ports}
+
+    host = Host(network(), group(), first := on_vlan("b", 6))
+    host.push(on_vlan("a", 5))
+    assert "b" not in [value.id for value in host.sync().put]
+    assert vlans() == {"a": 5, "b": 6}
+    host.restart()
+    assert not host.sync()
+    host.push(first, deleted=True)
+    host.sync()
+    assert vlans() == {"a": 5}
+
+
 @pytest.mark.parametrize(
     ("fields", "name"),
     [
@@ -250,7 +271,7 @@ def test_a_network_has_its_last_levels_segment_and_follows_a_new_vlan_id():
             "stt networks",
         ),
         ({"network_id": "qinq"}, "QinQ"),
-        ({"binding_levels": [level(HERE, segment("other"))]}, "two segments"),
+        ({"binding_levels": [level(HERE, segment("other"))]}, "second segment"),
         ({"mac_address": "nonsense"}, "mac_address"),
     ],
 )

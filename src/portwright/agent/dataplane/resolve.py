@@ -8,7 +8,7 @@ from portwright.policy import Directory, PolicyError, PortPolicy
 def resolve(port: Port, directory: Directory) -> BoundPort:
     """Raises `PolicyError` if the port must stay closed."""
     policy = directory.policy(port)
-    network = directory.state.networks.get(port.network_id)
+    network = directory.state.networks.get(port.broadcast_domain)
     if network is None:
         raise PolicyError(f"network {port.network_id} does not exist")
     if network.fault is not None:

@@ -208,7 +208,7 @@ class Uplinks:
     # Counting what the state and the source say.
 
     def _count_port(self, port: Port, step: int) -> None:
-        reach = self._reach(port.network_id)
+        reach = self._reach(port.broadcast_domain)
         is_local, peers = self._config.is_local(port), self._settings.peers
         if is_local:
             reach.local += step

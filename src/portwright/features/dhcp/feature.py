@@ -35,7 +35,7 @@ class Dhcp(Feature):
         if not port.port.device_owner.startswith(self.settings.device_owners):
             return None
         subnets = []
-        for subnet in state.subnets_of(port.network.id):
+        for subnet in state.subnets_of(port.port.network_id):
             if subnet.fault is not None:
                 state.warn(f"subnet {subnet.id} is not served: {subnet.fault}")
             elif subnet.ip_version == 4 or self.settings.ipv6:

@@ -218,7 +218,7 @@ class DesiredState:
         if (query.type, query.column) == (PORT, ID):
             self._stale.add(_Owner("port", query.value))
         elif query.type == NETWORK:
-            self._dirty.add(("networks", query.value))
+            self._dirty.update(self._segments.keys(query.value))
         elif query.type == ADDRESS_GROUP:
             self._dirty.add(("address_groups", query.value))
         # A group does not change with its remotes' contents, however many groups name them.
@@ -375,7 +375,7 @@ class DesiredState:
         yield from (*self._imposed, *self._feature_objects)
         yield from (("ports", id_) for id_ in self._new_members.released)
         for id_, local in self._published.items():
-            yield from (("ports", id_), ("networks", local.port.network_id))
+            yield from (("ports", id_), *self._segments.keys(local.port.network_id))
             for group in local.port.security_groups:
                 yield from self._outputs.items(_Owner("group", group))
 
@@ -404,7 +404,7 @@ class DesiredState:
         port = local.port
         for adapted in self._adapted.get(id_, {}).values():
             port = with_fault(replace(port, **adapted.port_fields), port.fault)
-        return with_fault(port, self._segments.fault(local))
+        return self._segments.placed(local, port)
 
     def _member(self, id_: str) -> Port | None:
         port = self.cache.get(PORT, id_)
@@ -429,12 +429,12 @@ class DesiredState:
         return kept
 
     def _network(self, id_: str) -> Network | None:
-        resource, segment = self.cache.get(NETWORK, id_), self._segments.of(id_)
-        if resource is None or segment is None:
-            cause = self.cache.refusal(Query(NETWORK, id_))
+        network, segment = self._segments.find(id_)
+        if (resource := self.cache.get(NETWORK, network)) is None or segment is None:
+            cause = self.cache.refusal(Query(NETWORK, network))
             return Network(id_, fault=cause) if cause else None
         try:
-            return translate.network(resource, segment)
+            return replace(translate.network(resource, segment), id=id_)
         except MALFORMED as error:
             return Network(id_, fault=f"it cannot be read: {error!r}")
 
@@ -446,5 +446,8 @@ class DesiredState:
             return AddressGroup(id_, fault=f"it cannot be read: {error!r}")
 
     def _works(self, id_: str, state: State) -> bool:
+        """Whether the port is stored as working, on its network's first segment."""
         stored = state.ports.get(id_)
-        return stored is not None and stored.fault is None and self._config.is_local(stored)
+        if stored is None or stored.fault is not None:
+            return False
+        return stored.segment is None and self._config.is_local(stored)
