@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-full test-properties test-guest-kernel test-kernel chaos fuzz lint bench picture tools venv
-.PHONY: test-openstack test-neutron-releases demo-openstack bench-openstack openstack deb test-deb
+.PHONY: test-multihost test-openstack test-neutron-releases demo-openstack bench-openstack openstack deb test-deb
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -27,6 +27,11 @@ test-openstack: openstack
 	@scripts/unpack kernel
 	@PYTHON="$(PYTHON)" scripts/nova-venv
 	$(BIN)/pytest -m openstack tests/neutron/in_lab tests/importing $(ARGS)
+
+# Distributed routers, IPv6 tunnels and segments. Each file starts a lab of its own.
+test-multihost: openstack
+	@scripts/system-packages routers
+	$(BIN)/pytest tests/neutron/multihost $(ARGS)
 
 # The lab's core tests under older servers and stock agents. Our agent runs from .venv as always.
 RELEASES ?= 24 26

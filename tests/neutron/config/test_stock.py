@@ -99,7 +99,7 @@ def test_the_stock_files_alone_say_whether_groups_are_enforced(values, enforced)
 @pytest.mark.parametrize(
     ("key", "value", "name"),
     [
-        ("enable_distributed_routing", "true", "DVR"),
+        ("baremetal_smartnic", "true", "smart-nic"),
         ("tunnel_types", "stt", "stt tunnels"),
         ("extensions", "qos, log", "extension log"),
         ("firewall_driver", "acme", "the firewall driver acme"),

@@ -117,7 +117,7 @@ def test_provider_rules_work_while_the_rest_waits_and_up_can_wait_too(
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("[agent]\nenable_distributed_routing = true", "(DVR)"),
+        ("[agent]\nbaremetal_smartnic = true", "smart-nic"),
         (f"[DEFAULT]\ntransport_url = rabbit://lab:{BROKER_PASSWORD}@host:port/", "transport_url"),
         (f"[DEFAULT]\ntransport_url = rabbit://lab:${BROKER_PASSWORD}@host:port/", "transport_url"),
         (f"[DEFAULT]\npassword {BROKER_PASSWORD}", "more.ini:2"),
