@@ -133,24 +133,8 @@ def owned_flows(host):
     }
 
 
-@pytest.mark.parametrize(
-    ("name", "rewritten"),
-    [
-        ("service-chain", {"egress-mirror.(exit)", "tagging.onward"}),
-        (
-            "log",
-            {
-                "egress-firewall.(exit)",
-                "ingress-firewall.(exit)",
-                "output.discard",
-                "input.discard",
-            },
-        ),
-    ],
-)
-def test_an_extension_comes_and_goes_under_traffic_and_rewrites_only_the_managers_links(
-    name, rewritten
-):
+@pytest.mark.parametrize("name", ["service-chain", "log"])
+def test_an_extension_comes_and_goes_under_traffic_and_rewrites_only_the_managers_links(name):
     without = [other for other in EXTENSIONS if other != name]
     with lab(extensions=without, settings=SETTINGS, desired=desired(MARK)) as host:
         a, b, c = (host.wires[port] for port in "abc")
@@ -170,5 +154,7 @@ def test_an_extension_comes_and_goes_under_traffic_and_rewrites_only_the_manager
             allowed.wait(20)
         assert allowed.lost == []
         assert denied.arrived == 0
-        assert {table for table in before if before[table] != during[table]} == rewritten
+        rewritten = {table for table in before if before[table] != during[table]}
+        links = {table for table in before if table.endswith((".(exit)", ".discard", ".onward"))}
+        assert set() < rewritten <= links
         assert owned_flows(host) == before

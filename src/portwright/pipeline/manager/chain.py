@@ -1,7 +1,9 @@
 """The flows that link the functions and the stages into one pipeline."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
+
+from msgspec import Struct
 
 from portwright.openflow import actions as wire
 from portwright.pipeline.actions import Fork, Goto, Set
@@ -9,7 +11,9 @@ from portwright.pipeline.function import EGRESS, INGRESS, Function
 from portwright.pipeline.matches import on_port
 from portwright.pipeline.stages import DISCARD, Attachment, Deflector, Output, Stage, Tagging
 from portwright.pipeline.tables import (
+    DONE,
     DROP,
+    NEXT,
     AnyTable,
     Drops,
     Flow,
@@ -20,7 +24,31 @@ from portwright.pipeline.tables import (
     Unclaimed,
 )
 
+from .flowset import FlowSet
 from .layout import Layout
+
+
+class Links(Struct, frozen=True):
+    """The owner of the jumps between functions. They lead past the functions that are `idle`."""
+
+    idle: frozenset[str]
+
+
+def links_for(layout: Layout, flows: FlowSet, bypassed: Collection[str]) -> Links:
+    """A function is idle while every packet would only miss its way through it.
+
+    Skipping it saves lookups, so a feature that is loaded and unused costs packets nothing.
+    """
+
+    def is_idle(function: Function) -> bool:
+        return not isinstance(function, Stage) and all(
+            table.miss in (NEXT, DONE) and flows.has_only_a_miss(layout.numbers[table])
+            for table in function.declared(Table)
+        )
+
+    # A port's way round a failed function starts at the exit of the function before it.
+    pairs = pairwise(layout.chain)
+    return Links(frozenset(f.name for f, then in pairs if then.name not in bypassed and is_idle(f)))
 
 
 class Chain(Stage):
@@ -43,8 +71,6 @@ class Chain(Stage):
                     miss += self._calls(Unclaimed, layout.functions.values())
                 yield table.flow([], *miss, priority=0)
         for function, following in pairwise(layout.chain):
-            yield self._link(function, [], following.declared(Table)[0], priority=0)
-        for function, following in pairwise(layout.chain):
             if following.slot is Slot.FORWARDING or isinstance(following, Output):
                 yield Tagging.onward.flow([], Goto(layout.exits[function.name]))
                 break
@@ -57,6 +83,13 @@ class Chain(Stage):
         for function in functions:
             for table in function.declared(kind):
                 yield Fork((wire.Resubmit(self._layout.numbers[table]),))
+
+    def link_flows(self, links: Links) -> Iterator[Flow]:
+        *functions, following = self._layout.chain
+        for function in reversed(functions):
+            yield self._link(function, [], following.declared(Table)[0], priority=0)
+            if function.name not in links.idle:
+                following = function
 
     def attachment_flows(self, attachment: Attachment) -> Iterator[Flow]:
         for function, following in pairwise(self._layout.chain) if attachment.bypassed else ():

@@ -32,7 +32,7 @@ from portwright.pipeline.subjects import (
 from portwright.pipeline.tables import Flow
 from portwright.policy import Clause, GroupOutline, Member
 
-from .chain import Chain
+from .chain import Chain, Links
 from .flowset import FlowSet
 from .format import describe_match
 from .ids import Allotments, Holding
@@ -55,12 +55,13 @@ class Flood(Struct, frozen=True):
     chunks: tuple[int, ...]
 
 
-Subject = Host | Network | Flood | BoundPort | Attachment | GroupOutline | Piece
+Subject = Host | Links | Network | Flood | BoundPort | Attachment | GroupOutline | Piece
 _Hook = Callable[[Any], Iterable[Flow]]
 
 _group_scope = lru_cache(maxsize=64)(partial(Scope, "group"))
 _SCOPES: dict[type, Callable[[Any], Scope]] = {
     Host: lambda _: HOST,
+    Links: lambda _: HOST,
     Network: lambda network: Scope("network", network.id),
     Flood: lambda flood: Scope("network", flood.network),
     BoundPort: lambda port: Scope("port", port.id),
@@ -270,7 +271,8 @@ def cause_of(error: Exception, flow: object = None) -> str:
 
 def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
     """Who has flows for each kind of subject."""
-    functions = [*layout.functions.values(), Chain(layout)]
+    chain = Chain(layout)
+    functions = [*layout.functions.values(), chain]
 
     def overriding(method: str) -> list[tuple[Function, _Hook]]:
         inherited = getattr(Stage, method)
@@ -289,6 +291,7 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
     deflector = next(function for function in functions if isinstance(function, Deflector))
     return {
         Host: [(function, without_subject(hook)) for function, hook in overriding("flows")],
+        Links: [(chain, chain.link_flows)],
         Network: overriding("network_flows"),
         Flood: [(deflector, lambda flood: deflector.flood_flows(flood.network, flood.chunks))],
         BoundPort: overriding("port_flows"),

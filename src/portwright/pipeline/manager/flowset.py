@@ -19,6 +19,8 @@ class FlowSet:
     def __init__(self) -> None:
         self._levels: dict[bytes, _Level] = {}
         self._repeats: Counter[bytes] = Counter()
+        # How many priorities above that of the miss are in use, by table.
+        self._priorities: Counter[int] = Counter()
         # For each key touched since the last confirmation: what the switch has, and what it needs.
         self._sent: dict[bytes, bytes | None] = {}
         self._wanted: dict[bytes, bytes | None] = {}
@@ -37,10 +39,14 @@ class FlowSet:
             sizes[start[0]] += len(level.flows)
         return sizes
 
+    def has_only_a_miss(self, table: int) -> bool:
+        return not self._priorities[table]
+
     def add(self, key: bytes, instructions: bytes) -> None:
         level = self._levels.get(key[:_LEVEL])
         if level is None:
             level = self._levels[key[:_LEVEL]] = _Level(instructions)
+            self._count_priority(key, 1)
         if level.flows.get(key) == instructions:
             self._repeats[key] += 1
             return
@@ -62,8 +68,14 @@ class FlowSet:
         self._wanted[key] = None
         if not level.flows:
             del self._levels[key[:_LEVEL]]
+            self._count_priority(key, -1)
         elif level.index is not None:
             level.index.remove(*as_bits(key), instructions)
+
+    def _count_priority(self, key: bytes, step: int) -> None:
+        table, priority, _ = split_key(key)
+        if priority:
+            self._priorities[table] += step
 
     def changes(self) -> dict[bytes, bytes | None]:
         """New instructions by key, with `None` for a flow to delete."""

@@ -18,6 +18,7 @@ from portwright.pipeline.subjects import Batch, BoundPort, Plugged
 from portwright.pipeline.tables import Label, Register
 from portwright.policy import GroupOutline
 
+from .chain import links_for
 from .compiler import Compiler, Flood, Host, Subject, cause_of
 from .ids import Allotments, Holding, Journal, Pool, Stored
 from .layout import Layout
@@ -80,6 +81,7 @@ class Manager:
         self._touched: set[str] = set()
         self._abandoning = False
         self.compiler.add("host", Host())
+        self._relink()
 
     def update(self, batch: Batch) -> None:
         """All that goes is withdrawn before anything comes, so that ports can trade addresses."""
@@ -262,6 +264,11 @@ class Manager:
             for id_ in sorted(due & self.ports.keys()):
                 self._attach_one(id_)
             due = set()
+        self._relink()
+
+    def _relink(self) -> None:
+        bypassed = {f.function for effect in self._consequences.values() for f in effect.bypassed}
+        self._replace(("host", "links"), links_for(self.layout, self.compiler.flows, bypassed))
 
     def _attach_one(self, id_: str) -> None:
         plugged = self.ports[id_]
