@@ -4,11 +4,15 @@ import os
 import signal
 import socket
 import struct
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from portwright.testing import wait_until
+
+PORTWRIGHT = Path(sys.executable).parent / "portwright"
 
 
 def database_pid(sandbox):
@@ -29,6 +33,7 @@ def test_it_shows_in_the_status_until_it_answers_again(sandbox, key):
     try:
         wait_until(lambda: not switch()[key], "the agent to notice")
         assert switch()["since"] > began
+        assert "does not answer, since" in sandbox.run(PORTWRIGHT, "status").stdout
     finally:
         os.kill(pid, signal.SIGCONT)
     wait_until(lambda: switch()[key], "the daemon to be back")
