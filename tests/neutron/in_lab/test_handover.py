@@ -30,9 +30,18 @@ def has_stock_rules(host):
 def test_a_host_is_adopted_and_released_and_no_denied_packet_passes(cloud, stock, host, pair):
     hybrid = host.settings["securitygroup"]["firewall_driver"] == "iptables_hybrid"
     pairs = [pair(stock, host, kind) for kind in ("vxlan", "vlan")]
-    there, here, _, group = pairs[0]
+    there, here, network, group = pairs[0]
     assert has_stock_rules(host) == hybrid
-    assert host.portwright("preflight").returncode == 0
+    # As Octavia plugs it: an internal port, with no Linux bridge whatever the firewall.
+    service = cloud.port(network, host, [group], device_owner="Octavia:health-mgr")
+    host.box.vsctl(
+        *("add-port", "br-int", "o-hm0", "--", "set", "Interface", "o-hm0", "type=internal"),
+        f"external_ids:iface-id={service['id']}",
+        f'external_ids:attached-mac="{service["mac_address"]}"',
+    )
+    cloud.api.wait_for_status([service["id"]])
+    checked = host.portwright("preflight")
+    assert (checked.returncode, "o-hm0" in checked.stdout) == (0, hybrid), checked
     with ExitStack() as running:
         ways = [way for a, b, _, _ in pairs for way in ((a, b), (b, a))]
         allowed = [running.enter_context(Traffic(*way, 5000)) for way in ways]
@@ -58,7 +67,7 @@ def test_a_host_is_adopted_and_released_and_no_denied_packet_passes(cloud, stock
         assert (refused.returncode, "still running" in refused.stderr) == (1, True)
         host.daemons.stop(PORTWRIGHT)
         released = host.portwright("release")
-        assert released.returncode == 0, released.stderr
+        assert (released.returncode, "o-hm0" in released.stdout) == (0, hybrid), released.stderr
         host.start(STOCK)
         print("seconds lost to the release:", interruptions(marks)[1])
     assert [len(traffic.arrived) for traffic in denied] == [0, 0]
