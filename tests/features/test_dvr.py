@@ -97,11 +97,28 @@ def test_a_frame_that_a_peer_has_routed_comes_from_the_gateway_through_the_firew
     assert not sandbox.delivered(host.wire, routed(PEER, GUEST, 23))
 
 
+def test_a_routed_frame_reaches_a_pairs_mac_and_a_guest_that_was_replugged(sandbox, host):
+    """LP 2093248, LP 1869887, LP 1562467, LP 1938685."""
+    virtual = Endpoint("00:00:5e:00:01:07", "10.0.0.77")
+    pairs = [{"ip_address": virtual.ip, "mac_address": virtual.mac}]
+    guest = port("guest", GUEST, security_groups=["ssh"], allowed_address_pairs=pairs)
+    host.agent.apply({"ports": [guest]})
+    host.guest.unplug()
+    host.agent.wait_for("guest", "waiting")
+    replugged = sandbox.add_wire("guest")
+    host.agent.wait_for("guest", "complete")
+    sandbox.settle()
+
+    for target in (GUEST, virtual):
+        received = sandbox.exchange(host.wire, routed(PEER, target), [replugged])
+        assert received == {replugged: [routed(ROUTER.mac, target)]}
+
+
 def test_a_peers_floods_and_its_frames_for_a_router_are_dropped_while_it_routes(sandbox, host):
     probes = [sent_by(PEER, frames.arp(ROUTER, GUEST)), routed(PEER, SECOND)]
 
     assert not sandbox.delivered(host.wire, probes)
-    host.agent.request("POST", "/v1/delete?wait=1", {"kind": "dvr_hosts", "ids": ["peer"]})
+    host.agent.delete("dvr_hosts", "peer")
     sandbox.settle()
     assert all(sandbox.delivered(host.wire, probe) for probe in probes)
 

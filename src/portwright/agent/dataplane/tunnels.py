@@ -5,7 +5,7 @@ Each entry is handled by itself, so one more costs the same however many there a
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -74,7 +74,7 @@ class TunnelBacklog(Backlog[Piece]):
             return removed
         return _FLOWS_EACH * super().take_missing(batch, flows / _FLOWS_EACH, only)
 
-    def _subject(self, item: Piece) -> Any:
+    def _subject(self, item: Piece) -> Piece:
         return item
 
 

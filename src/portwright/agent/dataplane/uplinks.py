@@ -267,6 +267,8 @@ class Uplinks:
         self._exits_sent = exits
         for name, flood_list in self._all_peers.items():
             flood_list.fill(batch, self._ofports.get(self._tunnels[name]))
+        # A peer goes at once: its packets must stop, and a guest may have its old port's number.
+        self._peer_backlog.take_stale(batch)
         self._queue.update(self._peer_backlog)
 
     def _fill_network(self, batch: Batch, id_: str) -> tuple[int, int | None] | None:
