@@ -23,7 +23,7 @@ SETTINGS = {
     "agent": {"enable_distributed_routing": True},
 }
 OUTSIDE = "203.0.113.250"
-PATIENCE = 90
+PATIENCE = 180
 
 
 @dataclass
@@ -218,9 +218,24 @@ def test_a_restart_of_our_agent_loses_no_routed_packet(cloud, site):
             assert traffic.lost(begin, traffic.wait_until_flowing()) == []
 
 
-def test_an_ha_router_fails_over_between_a_stock_host_and_ours(cloud, group, external):
+def test_a_host_whose_only_port_on_a_network_is_the_routers_gets_its_table(cloud, site, group):
+    """LP 1773286."""
+    network, source, host = cloud.network(), site.vms["vxlan"]["two"], cloud.hosts["two"]
+    path = f"routers/{site.router['id']}/add_router_interface"
+    cloud.api.request("PUT", path, {"subnet_id": network["subnets"][0]})
+    assert_routes(source, boot(cloud, cloud.hosts["stock"], network, group))
+
+    host.daemons.stop(PORTWRIGHT)
+    unheard_of = boot(cloud, cloud.hosts["one"], network, group)
+    cloud.api.wait_for_status([unheard_of.id])
+    host.start_portwright()
+    assert_routes(source, unheard_of)
+
+
+@pytest.mark.parametrize("distributed", [True, False])
+def test_an_ha_router_fails_over_between_a_stock_host_and_ours(cloud, group, external, distributed):
     """LP 2123911."""
-    site = build(cloud, group, external, ["vxlan"], MODES, ha=True)
+    site = build(cloud, group, external, ["vxlan"], MODES, ha=True, distributed=distributed)
     id_, candidates = site.router["id"], [cloud.hosts[name] for name in ("stock", "one")]
 
     def masters():
@@ -228,7 +243,7 @@ def test_an_ha_router_fails_over_between_a_stock_host_and_ours(cloud, group, ext
         return [host for host, path in states if path.exists() and path.read_text() == "primary"]
 
     def set_ha_link(host, state):
-        inside = "ip", "-n", f"snat-{id_}"
+        inside = "ip", "-n", f"{'snat' if distributed else 'qrouter'}-{id_}"
         links = host.box.run(*inside, "-brief", "link").stdout.split()
         name = next(word for word in links if word.startswith("ha-"))
         host.box.run(*inside, "link", "set", name.partition("@")[0], state)
@@ -243,6 +258,16 @@ def test_an_ha_router_fails_over_between_a_stock_host_and_ours(cloud, group, ext
             set_ha_link(master, "down")
             wait_until(lambda s=standby: masters() == [s], "the standby to take over", PATIENCE)
             set_ha_link(master, "up")
+
+    # As after a reboot, our host's router runs before its switch has any flow.
+    ours = cloud.hosts["one"]
+    ours.daemons.stop(PORTWRIGHT)
+    ours.box.ofctl("del-flows", ours.box.bridge)
+    wait_until(lambda: len(masters()) == 2, "each to take itself for the master", PATIENCE)
+    ours.start_portwright()
+    wait_until(lambda: len(masters()) == 1, "one master again", PATIENCE)
+    for vm in site.vms["vxlan"].values():
+        assert seen_outside_as(cloud, vm) == gateway_address(site)
 
 
 def test_a_routing_host_is_adopted_and_released_under_traffic(cloud, site):
