@@ -41,8 +41,8 @@ from .state import quotas
 from .state.bindings import Bindings, Rows
 from .state.store import Store
 from .state.store_writer import StoreKeeper
-from .switch.connection import HOW_TO_START
 from .switch.reconciler import Reconciler
+from .switch.requirements import HOW_TO_START
 
 log = logging.getLogger(__name__)
 

@@ -2,6 +2,8 @@
 
 import json
 
+from msgspec.structs import replace
+
 from portwright.agent.config import Config
 from portwright.model import State, read_documents
 from portwright.neutron.adoption.differences import hybrid
@@ -37,3 +39,11 @@ def test_a_guest_or_an_unknown_port_without_a_linux_bridge_bars_it():
     interfaces = plugged(a="qvoa", c="tapc", unknown="tapx")
     assert len(judge(HYBRID, STATE, interfaces).objections) == 2
     assert judge(Settings(), STATE, interfaces).objections == []
+
+
+def test_only_a_host_that_ran_without_a_firewall_goes_back_to_none():
+    none, interfaces = Settings(filters=False), plugged(a="tapa")
+    assert judge(none, STATE, interfaces).objections == []
+    grouped = State([replace(STATE.ports["a"], security_groups=("web",))])
+    (objection,) = judge(none, grouped, interfaces).objections
+    assert "would have no firewall" in objection

@@ -14,8 +14,7 @@ from portwright.agent.retry import retry
 from portwright.openflow import Connection, PacketIn, ProtocolError
 from portwright.ovsdb import Database, Interface, OvsdbError, appctl
 
-from .requirements import HOW_TO_START as HOW_TO_START
-from .requirements import why_unusable
+from .requirements import HOW_TO_START, why_unusable
 from .uplink_ports import add_uplink_ports, check_mapped_bridges
 
 log = logging.getLogger(__name__)

@@ -41,16 +41,18 @@ def judge(settings: Settings, state: State, interfaces: Iterable[Interface]) -> 
             "the stock agent would not enforce the groups in policy_files; "
             "remove that setting to say that you can do without them"
         )
+    # On a host that ran with no firewall, no stored port has a group, and there is nothing to lose.
+    had_firewall = any(port.security_groups for port in state.ports.values())
     for interface in interfaces:
         port = state.ports.get(interface.iface_id or "")
         if port is not None and (port.trusted or not port.port_security_enabled):
             continue
         name = f"port {interface.iface_id} ({interface.name})"
-        if not settings.filters:
+        if not settings.filters and had_firewall:
             check.objections.append(
                 f"{name} would have no firewall; set firewall_driver = openvswitch"
             )
-        elif settings.hybrid and not has_linux_bridge(interface):
+        elif settings.filters and settings.hybrid and not has_linux_bridge(interface):
             cause = f"{name} has no Linux bridge, so iptables_hybrid cannot filter it"
             # A service's port, such as Octavia's o-hm0, had none under the stock agent either.
             if port and port.device_owner and not port.device_owner.startswith("compute:"):
