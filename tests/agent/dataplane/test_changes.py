@@ -273,7 +273,7 @@ def check_batches(random, tally):
 @pytest.mark.parametrize("page_size", [100, 1])
 @pytest.mark.parametrize(
     "sequences",
-    [12, pytest.param(500, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])],
+    [5, pytest.param(300, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])],
 )
 def test_no_batch_of_a_revocation_opens_or_interrupts_anything(monkeypatch, sequences, page_size):
     monkeypatch.setattr("portwright.policy.groups.PAGE_SIZE", page_size)

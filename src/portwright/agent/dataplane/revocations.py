@@ -123,6 +123,8 @@ class Revocation:
                     return False
                 room -= _take(batch, [*work, (pending, item)])
                 room -= len(self._allows) // _SEARCHES_PER_FLOW
+            if isinstance(pending, PendingGroup):
+                pending.take_outline(batch)  # Its old rule sets go with their last rule.
         return not any(pending.narrows for pending in self.pending)
 
     def _needs_one_bundle(self) -> bool:
