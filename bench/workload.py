@@ -72,6 +72,10 @@ class Workload:
     """Whether each rule has a range of TCP ports, which overlaps those of its neighbours."""
     first: int = 0
     """The number of the first port, for a workload that joins another."""
+    first_rule: int = 0
+    """The number of the first rule, for a workload that replaces another's."""
+    shared_groups: int = 1
+    """How many groups, of `rule_count` rules each, the ports share."""
 
     @cached_property
     def ports(self) -> list[Port]:
@@ -80,9 +84,10 @@ class Workload:
 
     @cached_property
     def groups(self) -> list[Group]:
-        members = [[port] for port in self.ports] if self.own_groups else [self.ports]
+        shared = [self.ports] * self.shared_groups
+        members = [[port] for port in self.ports] if self.own_groups else shared
         return [
-            Group(f"group{n}", ports, self._rules(n * self.rule_count))
+            Group(f"group{n}", ports, self._rules(self.first_rule + n * self.rule_count))
             for n, ports in enumerate(members, self.first)
         ]
 

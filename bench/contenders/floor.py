@@ -12,7 +12,7 @@ from bench.ovsdb import Transaction
 from bench.workload import Workload
 from portwright import openflow
 from portwright.openflow import Action, Bits, Message, Term, fields, messages
-from portwright.openflow.actions import Conntrack, Output, Resubmit
+from portwright.openflow.actions import NORMAL, Conntrack, Output, Resubmit
 from portwright.openflow.wire import Framer, Kind
 from portwright.testing import Sandbox
 
@@ -90,6 +90,15 @@ class LateFloor(Floor):
             Thread(target=react, daemon=True).start()
 
         return submit
+
+
+class Normal(Floor):
+    """Open vSwitch as a plain learning switch, which filters nothing."""
+
+    name = "NORMAL"
+
+    def prepare(self, workload: Workload) -> Callable[[], object]:
+        return self._submitter([[_flow(_ENTRY, [], NORMAL)]])
 
 
 def _confirm(connection: socket.socket) -> None:

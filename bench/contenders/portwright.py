@@ -47,6 +47,11 @@ class Portwright(Agent):
         groups = [{"id": _MEMBERS}, _group(group, _tcp(port, port, remote_group_id=_MEMBERS))]
         self.process.apply({"security_groups": groups, "ports": [*map(_member, members)]})
 
+    def prepare_admitting(self, group: Group, port: int) -> Callable[[], object]:
+        """As `prepare`, for new rules of a group that goes on admitting that remote group."""
+        changed = _group(group, _tcp(port, port, remote_group_id=_MEMBERS))
+        return self._poster("/v1/apply", {"security_groups": [changed]})
+
     def prepare_member(self, member: Port, *, present: bool) -> Callable[[], object]:
         """As `prepare`, for one more member of that remote group, or one fewer."""
         if present:
@@ -67,7 +72,11 @@ class Portwright(Agent):
 
 def _state(workload: Workload) -> _Object:
     groups = workload.groups
-    ports = [_port(port, security_groups=[group.id]) for group in groups for port in group.ports]
+    listed: dict[Port, list[str]] = {}
+    for group in groups:
+        for port in group.ports:
+            listed.setdefault(port, []).append(group.id)
+    ports = [_port(port, security_groups=ids) for port, ids in listed.items()]
     return {"security_groups": [*map(_group, groups)], "ports": ports}
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from itertools import cycle
 from typing import Any
@@ -10,9 +11,9 @@ from typing import Any
 from bench import probe
 from bench.contenders import Floor, Portwright
 from bench.trial import Figures, Trial, started
-from bench.workload import Workload
+from bench.workload import Workload, member
 from portwright import openflow
-from portwright.testing import Sandbox
+from portwright.testing import Sandbox, frames
 
 IDLE = "DHCP offer when idle, ms"
 STORING = "DHCP offer while the request is read and stored, ms"
@@ -20,39 +21,85 @@ LOADING = "DHCP offer while loading, ms"
 RATE = "Flows a second"
 
 _NEWCOMER_RULES = 10
+_MEMBERS_PORT = 22
 _DEVICES = 8
 _GAP = 0.01
 
 
 def newcomers(contender: type[Portwright], load: Workload, idle_count: int) -> Figures:
-    """New ports arrive one after another, before and while `load` is taken in.
+    """New ports arrive before and while `load` is taken in."""
+    with started(contender) as trial:
+        trial.plug(load)
+        return _arrivals(trial, load, trial.contender.prepare(load), idle_count)
+
+
+def during_swap(contender: type[Portwright], old: Workload, idle_count: int) -> Figures:
+    """New ports arrive before and while a live port's rules are all replaced by others."""
+    new = replace(old, first_rule=old.rule_count)
+    with started(contender) as trial:
+        trial.bind(old)
+        figures = _arrivals(trial, new, trial.contender.prepare(new), idle_count)
+        (group,), (port,) = old.groups, old.ports
+        revoked = [(trial.wires[port.id], rule.hit(port, 998)) for rule in group.spread(20)]
+        probe.check_verdicts(trial.box, trial.peer, revoked, passes=False)
+        return figures
+
+
+def during_loss(contender: type[Portwright], load: Workload, idle_count: int) -> Figures:
+    """As `newcomers`, but the rules are a live port's, and it loses a member while they load."""
+    small, leaver = replace(load, rule_count=1), member(0)
+    (port,) = load.ports
+    syn = frames.tcp(leaver.endpoint, port.endpoint, _MEMBERS_PORT)
+    with started(contender) as trial:
+        trial.bind(small)
+        trial.contender.admit_members(small.groups[0], [leaver, member(1)], _MEMBERS_PORT)
+        probe.check_verdicts(trial.box, trial.peer, [(trial.wires[port.id], syn)], passes=True)
+        grow = trial.contender.prepare_admitting(load.groups[0], _MEMBERS_PORT)
+        leave = trial.contender.prepare_member(leaver, present=False)
+        figures = _arrivals(trial, load, lambda: (grow(), leave()), idle_count)
+        probe.check_verdicts(trial.box, trial.peer, [(trial.wires[port.id], syn)], passes=False)
+        return figures
+
+
+def among_others(contender: type[Portwright], others: Workload, count: int) -> Figures:
+    """New ports arrive on a network that has `others` already."""
+    single = Workload(1, _NEWCOMER_RULES, first=others.port_count)
+    with started(contender) as trial:
+        trial.bind(others)
+        trial.plug(single)
+        return {IDLE: [_visit(trial, single) for _ in range(count)]}
+
+
+def _arrivals(
+    trial: Trial[Portwright], load: Workload, submit: probe.Trigger, idle_count: int
+) -> Figures:
+    """New ports arrive one after another, before and after `submit` brings `load` about.
 
     Each leaves again, so that the last does not meet a larger network than the first: a broadcast
     costs the switch a walk through every receiver's rules, again after each bundle.
     """
     together = Workload(_DEVICES, _NEWCOMER_RULES, own_groups=True, first=load.port_count)
     singles = [Workload(1, _NEWCOMER_RULES, first=together.first + n) for n in range(_DEVICES)]
-    with started(contender) as trial, ThreadPoolExecutor(1) as background:
-        trial.plug(load)
-        trial.plug(together)
-        submit, turns = trial.contender.prepare(load), cycle(singles)
+    trial.plug(together)
+    turns = cycle(singles)
 
-        def arrive_until(done: Future[Any]) -> list[float]:
-            times = [_visit(trial, next(turns))]
-            while not done.done():
-                times.append(_visit(trial, next(turns)))
-            done.result()
-            return times
+    def arrive_until(done: Future[Any]) -> list[float]:
+        times = [_visit(trial, next(turns))]
+        while not done.done():
+            times.append(_visit(trial, next(turns)))
+        done.result()
+        return times
 
+    with ThreadPoolExecutor(1) as background:
         figures = {IDLE: [_visit(trial, next(turns)) for _ in range(idle_count)]}
         stored, loaded = background.submit(submit), background.submit(trial.contender.wait)
         figures[STORING] = arrive_until(stored)
         figures[LOADING] = arrive_until(loaded)
-        trial.contender.prepare(singles[0])()
-        trial.rest()
-        for workload in (load, singles[0]):
-            trial.check(workload)
-        return figures
+    trial.contender.prepare(singles[0])()
+    trial.rest()
+    for workload in (load, singles[0]):
+        trial.check(workload)
+    return figures
 
 
 def _visit(trial: Trial[Portwright], single: Workload) -> float:

@@ -1,21 +1,25 @@
 """What the flows cost once they are in: TCP between two filtered guests with Linux's own stack."""
 
 import itertools
+import re
 import socket
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
-from bench.contenders import Agent
+from bench.contenders import Agent, Contender
 from bench.probe import NotFiltering
-from bench.trial import Figures, started
+from bench.trial import Figures, Trial, started
 from bench.workload import Workload, extra_rule
-from portwright.testing import Guest
+from portwright.testing import Guest, Wire, frames, wait_until
 
 THROUGHPUT = "TCP throughput, Mbit/s"
 CONNECTIONS = "New connections a second"
 SCAN = "Datapath flows after a scan"
+UPCALLS = "Upcalls"
 
 _PATIENCE = 30.0
 _BLOCK = 1 << 18
@@ -93,23 +97,63 @@ class _Service:
 
 def traffic(contender: type[Agent], workload: Workload, seconds: float, count: int) -> Figures:
     """A stream for `seconds`, then `count` connections, then a scan of `count` ports."""
-    (group,), rule = workload.groups, extra_rule(0)
-    address = group.ports[1].endpoint.ip
     with started(contender) as trial:
-        box = trial.box
-        client, server = (box.add_guest(id_, mac, [ip]) for id_, (mac, ip) in group.ports)
-        trial.contender.prepare(workload)()
-        trial.rest()
-        trial.contender.prepare_rule(group, rule, present=True)()
-        trial.rest()
-        service = _Service(client, server, address, rule.high)
-        service.connection_rate(1)
-        server.listen(rule.high + 1)
-        if client.connects(address, rule.high + 1, timeout=0.2):
-            raise NotFiltering(f"{server.port_id} passes too much")
+        box, service = trial.box, _serve(trial, workload)
         figures = {THROUGHPUT: service.megabits(seconds)}
         figures[CONNECTIONS] = service.connection_rate(count)
         box.settle()
         service.scan(count)
         cached = box.appctl("dpctl/dump-flows", f"{box.datapath}@ovs-{box.datapath}")
         return figures | {SCAN: cached.count("actions:")}
+
+
+def connections(contender: type[Agent], workload: Workload, count: int) -> Figures:
+    with started(contender) as trial:
+        return {CONNECTIONS: _serve(trial, workload).connection_rate(count)}
+
+
+def arp_requests(contender: type[Contender], workload: Workload, count: int) -> Figures:
+    """Each request is for another pair of ports, and must reach the one that it asks for."""
+    ports = workload.ports
+    pairs = [
+        (ports[n % len(ports)], ports[(n + 1 + n // len(ports)) % len(ports)]) for n in range(count)
+    ]
+    with started(contender) as trial:
+        trial.plug(workload)
+        trial.contender.prepare(workload)()
+        trial.rest()
+        trial.box.settle()
+        before = _upcalls(trial)
+        for asker, owner in (pair for pair in pairs if pair[0] != pair[1]):
+            request, receiver = frames.arp(asker.endpoint, owner.endpoint), trial.wires[owner.id]
+            receiver.drain()
+            trial.wires[asker.id].send(request)
+            wait_until(partial(_has_received, receiver, request), f"{owner.id} to hear a request")
+        return {UPCALLS: _upcalls(trial) - before}
+
+
+def _has_received(wire: Wire, frame: bytes) -> bool:
+    return frame in wire.drain()
+
+
+def _upcalls(trial: Trial[Any]) -> int:
+    shown = trial.box.appctl("dpctl/show", f"{trial.box.datapath}@ovs-{trial.box.datapath}")
+    (missed,) = re.findall(r"missed:(\d+)", shown)
+    return int(missed)
+
+
+def _serve(trial: Trial[Any], workload: Workload) -> _Service:
+    """Two guests, of which the first may reach the second by a rule of their last group."""
+    group, rule = workload.groups[-1], extra_rule(0)
+    address = group.ports[1].endpoint.ip
+    client, server = (trial.box.add_guest(id_, mac, [ip]) for id_, (mac, ip) in group.ports)
+    trial.contender.prepare(workload)()
+    trial.rest()
+    trial.contender.prepare_rule(group, rule, present=True)()
+    trial.rest()
+    service = _Service(client, server, address, rule.high)
+    service.connection_rate(1)
+    server.listen(rule.high + 1)
+    if client.connects(address, rule.high + 1, timeout=0.2):
+        raise NotFiltering(f"{server.port_id} passes too much")
+    return service
