@@ -1,11 +1,14 @@
 """What a feature's adapter can do with Neutron's objects, and what its faults cost."""
 
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from portwright.agent.config import Config
+from portwright.agent.features.watchdog import WATCHDOG
 from portwright.features.qos.neutron import QosAdapter
 from portwright.model import HostRoute, QosPolicy
 from portwright.neutron.adapter import Adapter, HostBinding, segment_on
@@ -104,6 +107,39 @@ def test_a_hook_that_raises_keeps_its_last_result_and_harms_no_other(caplog):
     assert (a.name, a.dns_name, a.qos_policy_id) == ("second", "one", "gold")
     assert host.state.ports["b"].fault is None
     assert "feature 'Fragile' has failed on port a" in caplog.text
+
+
+@pytest.fixture
+def watchdog(monkeypatch):
+    """It takes the signal by which pytest times tests out."""
+    handler = signal.getsignal(signal.SIGALRM)
+    monkeypatch.setattr("portwright.agent.features.watchdog._INTERVAL", 0.05)
+    monkeypatch.setattr(WATCHDOG, "_installed", False)
+    monkeypatch.setattr(WATCHDOG, "_offenders", set())
+    WATCHDOG.install()
+    yield
+    signal.signal(signal.SIGALRM, handler)
+
+
+@pytest.mark.parametrize("fault", ["hangs", "wrong type", "wrong kind"])
+def test_a_hook_that_hangs_or_returns_nonsense_leaves_the_port_working(watchdog, fault, caplog):
+    class Faulty(Adapter):
+        def port_fields(self, port, neutron):
+            give_up = time.monotonic() + 20
+            while fault == "hangs" and time.monotonic() < give_up:
+                pass
+            return {"security_groups": 5 if fault == "wrong type" else ()}
+
+        def objects(self, port, neutron):
+            return [port.port] if fault == "wrong kind" else []
+
+        def report(self):
+            return {"unsendable": object()}
+
+    host = Host(network(), group(), port("a"), features=[Faulty])
+    assert (host.state.ports["a"].security_groups, host.state.ports["a"].fault) == (("web",), None)
+    assert "feature 'Faulty' has failed on port a" in caplog.text
+    assert adapters(Faulty).report() == {"extensions": []}
 
 
 def test_objects_are_found_by_a_column_and_a_new_one_comes_by_push():

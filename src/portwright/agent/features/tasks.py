@@ -83,6 +83,12 @@ class _Watched(Generic[_T]):
 _CURRENT_SHARE: ContextVar[TimeShare | None] = ContextVar("share", default=None)
 
 
+async def run_watched(coroutine: Coroutine[Any, Any, _T], share: TimeShare) -> _T:
+    """Runs a feature's coroutine. Call it in a task that does nothing else."""
+    _CURRENT_SHARE.set(share)
+    return await _Watched(coroutine, share)
+
+
 def make_task(
     loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
 ) -> asyncio.Task[Any]:

@@ -33,11 +33,16 @@ class Watchdog:
         self._call: FrameType | None = None
         self._seconds = 0.0
         self._offenders: set[type] = set()
+        self._bases: tuple[type, ...] = (Feature, Function)
 
     def install(self) -> None:
         """Takes SIGALRM. Call it from the main thread."""
         signal.signal(signal.SIGALRM, self._sample)
         self._installed = True
+
+    def watch(self, base: type) -> None:
+        """Has the methods of this class's subclasses count as features' code too."""
+        self._bases += (base,)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -61,7 +66,7 @@ class Watchdog:
         signal.setitimer(signal.ITIMER_REAL, self._interval, self._interval)
 
     def _sample(self, _: int, frame: FrameType | None) -> None:
-        call, owner = _outermost_call(frame) if self._armed else (None, None)
+        call, owner = _outermost_call(frame, self._bases) if self._armed else (None, None)
         self._seconds = self._seconds + self._interval if call is self._call else 0.0
         self._call = call
         if call is None or owner is None:
@@ -73,13 +78,15 @@ class Watchdog:
             raise Hung(f"{call.f_code.co_name} did not return, and was interrupted")
 
 
-def _outermost_call(frame: FrameType | None) -> tuple[FrameType | None, type | None]:
+def _outermost_call(
+    frame: FrameType | None, bases: tuple[type, ...]
+) -> tuple[FrameType | None, type | None]:
     """The method of a feature or function that the agent called, and its class."""
     found: tuple[FrameType | None, type | None] = None, None
     while frame is not None:
         if frame.f_code.co_varnames[:1] == ("self",):
             owner = type(frame.f_locals.get("self"))
-            if issubclass(owner, Feature | Function) and not owner.__module__.startswith(_CORE):
+            if issubclass(owner, bases) and not owner.__module__.startswith(_CORE):
                 found = frame, owner
         frame = frame.f_back
     return found

@@ -1,5 +1,6 @@
 """Loads the features' adapters, and calls them so that one's fault harms no other."""
 
+import json
 import logging
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,8 +12,9 @@ from msgspec.structs import replace
 
 from portwright.agent.config import Config
 from portwright.agent.errors import ConfigError
+from portwright.agent.features.watchdog import WATCHDOG
 from portwright.model import State
-from portwright.neutron.rpc.objects import OLDEST_VERSIONS, Fields, Resource
+from portwright.neutron.rpc.objects import OLDEST_VERSIONS, Fields, Resource, parse_version
 from portwright.neutron.sync.port_binding import HostBinding, LocalPort
 
 from .base import Adapter, StockSettings
@@ -21,6 +23,8 @@ from .subnets import SubnetAdapter
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
+
+WATCHDOG.watch(Adapter)
 
 
 def installed_adapters(disabled: Collection[str] = ()) -> dict[str, type[Adapter]]:
@@ -32,6 +36,8 @@ def installed_adapters(disabled: Collection[str] = ()) -> dict[str, type[Adapter
             if entry.name not in disabled and (path := entry.load().neutron):
                 if not issubclass(adapter := pkgutil.resolve_name(path), Adapter):
                     raise TypeError(f"{path} is no subclass of portwright.neutron.adapter.Adapter")
+                if not all(map(parse_version, adapter.object_types.values())):
+                    raise ValueError(f'{path}: each of object_types needs a version, like "1.0"')
                 found[entry.name] = adapter
         except Exception:
             log.exception("the Neutron adapter of feature '%s' cannot be loaded", entry.name)
@@ -90,10 +96,14 @@ class Adapters:
         return replace(config, extensions=(*on,), disabled_extensions=(*off,), extension=sections)
 
     def report(self) -> Fields:
+        def add(adapter: Adapter) -> None:
+            # A value that cannot be sent would fail the whole report.
+            keys.update(json.loads(json.dumps(dict(adapter.report()))))
+
         names = (adapter.extension for adapter in self.enabled.values())
         keys: dict[str, Any] = {"extensions": sorted(filter(None, names))}
         for name, adapter in self.enabled.items():
-            _guarded(name, lambda: keys.update(adapter.report()), None)  # noqa: B023
+            _guarded(name, partial(add, adapter), None)
         return keys
 
     def bind(self, port: Resource, usual: HostBinding | None, plugged: bool) -> HostBinding | None:
@@ -112,7 +122,8 @@ class Adapters:
 
 def _guarded(feature: str, hook: Callable[[], _T], otherwise: _T) -> _T:
     try:
-        return hook()
+        with WATCHDOG.watching():
+            return hook()
     except Exception:
         log.exception("the Neutron adapter of feature '%s' has failed", feature)
         return otherwise

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from portwright.agent.engine import Engine
+from portwright.agent.features.tasks import TimeShare, run_watched
 from portwright.agent.retry import retry
 from portwright.model import Change, Key, State, StateObject, key_of
 from portwright.neutron.rpc.objects import Fields
@@ -62,12 +63,13 @@ class AdapterTask:
     async def supervise(self) -> None:
         async def attempt() -> None:
             self.resync()
-            await self.adapter.run(self)
+            await run_watched(self.adapter.run(self), share)
 
         def failed(error: BaseException) -> None:
             text = "the Neutron task of feature '%s' has failed, and is started again"
             log.error(text, self._feature, exc_info=error)
 
+        share = TimeShare()
         await retry(attempt, (Exception,), pauses=_RESTART_PAUSES, on_failure=failed)
         self.started.set()
 

@@ -129,18 +129,14 @@ class Server:
         self._listeners[topic] = listener
 
     async def call(
-        self,
-        topic: str,
-        version: str,
-        method: str,
-        arguments: Fields,
-        *,
-        namespace: str | None = None,
-        cast: bool = False,
+        self, topic: str, version: str, method: str, arguments: Fields, **options: Any
     ) -> Any:
-        """Raises `Refused` only if the server is well, and `Unreachable` for any other failure."""
+        """Raises `Refused` only if the server is well, and `Unreachable` for any other failure.
+
+        `options` are `namespace` and `cast`.
+        """
         try:
-            return await self._send(topic, version, method, arguments, namespace, cast)
+            return await self._send(topic, version, method, arguments, **options)
         except Refused:
             if topic != _REPORTS and not await self.is_well():
                 raise Unreachable("the server cannot reach its database") from None

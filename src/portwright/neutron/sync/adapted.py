@@ -5,9 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from portwright.model import StateObject
+from portwright.agent.features.watchdog import WATCHDOG
+from portwright.model import Port, StateObject
 from portwright.neutron.adapter.base import Adapter
 from portwright.neutron.rpc.objects import Query, Resource
 
@@ -53,12 +55,16 @@ class CacheLookup:
 def adapt(feature: str, adapter: Adapter, local: LocalPort, lookup: CacheLookup) -> Adapted | None:
     """None if a hook has raised. The caller must ignore the result of an incomplete lookup."""
     try:
-        adapted = Adapted(
-            tuple(adapter.objects(local, lookup)),
-            dict(adapter.port_fields(local, lookup)),
-            tuple(map(str, adapter.reported_after(local, lookup))),
-        )
-        replace(local.port, **adapted.port_fields)
+        with WATCHDOG.watching():
+            adapted = Adapted(
+                tuple(adapter.objects(local, lookup)),
+                dict(adapter.port_fields(local, lookup)),
+                tuple(map(str, adapter.reported_after(local, lookup))),
+            )
+        if adapted.port_fields:
+            # A value of the wrong type would otherwise make the whole store unreadable.
+            amended = msgspec.json.encode(replace(local.port, **adapted.port_fields))
+            msgspec.json.decode(amended, type=Port)
         for value in adapted.objects:
             if type(value) not in adapter.kinds:
                 raise TypeError(f"{type(value).__name__} is not in the adapter's kinds")

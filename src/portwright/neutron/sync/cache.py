@@ -145,9 +145,11 @@ class ResourceCache:
         self._due |= self._wanted if queries is None else self._wanted.intersection(queries)
 
     def invalidate_object(self, type_: str, id_: str) -> None:
-        """Has the queries that this object answers fetched again."""
-        cached = self.get(type_, id_)
-        self.invalidate(self._queries_of(cached) if cached else [Query(type_, id_)])
+        """Has this object fetched again: by its id if it is wanted so, or else as it was found."""
+        by_id, cached = Query(type_, id_), self.get(type_, id_)
+        self.invalidate(
+            self._queries_of(cached) if cached and by_id not in self._wanted else [by_id]
+        )
 
     # Fetching
 
