@@ -38,6 +38,8 @@ class Feature:
     # The names of methods that `portwright NAME COMMAND [ARGUMENT...]` calls. Each is a coroutine
     # that takes a `Context` and the arguments as text, and returns the text to print.
     commands: ClassVar[Sequence[str]] = ()
+    # Patch ports whose names start so are its own, and are deleted if no object asks for them.
+    switch_port_prefixes: ClassVar[tuple[str, ...]] = ()
     # Its Neutron adapter, as "module:Class". Only the Neutron agent imports it.
     neutron: ClassVar[str | None] = None
 

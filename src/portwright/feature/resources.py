@@ -10,6 +10,7 @@ class SwitchPort(Struct, frozen=True):
 
     The agent adds it once `bridge` exists, repairs it, and deletes it when no object asks for it.
     Without a `bridge` it goes on the integration bridge. `tag` makes it a VLAN access port.
+    With `only_with`, it stands only while that bridge exists, and its absence is no fault.
     """
 
     name: str
@@ -18,3 +19,4 @@ class SwitchPort(Struct, frozen=True):
     options: Mapping[str, str] = {}
     external_ids: Mapping[str, str] = {}
     tag: int | None = None
+    only_with: str | None = None

@@ -48,14 +48,6 @@ def test_a_group_that_the_server_cannot_read_closes_only_its_own_ports(cloud, st
     wait_until(lambda: there.guest.connects(vm.ip, 22), "the port to open")
 
 
-def test_a_trunks_parent_is_refused_by_name_and_never_goes_up(cloud, ours):
-    port = cloud.port(cloud.network(), None, [cloud.group()])
-    cloud.api.create("trunks", {"port_id": port["id"]})
-    cloud.api.update("ports", port["id"], {"binding:host_id": "ours"})
-    assert "a trunk" in ours.agent.wait_for(port["id"], "error")["error"]
-    assert ("ours", "up") not in cloud.controller.reports(port["id"])
-
-
 def test_the_control_socket_cannot_change_neutrons_state(stock, ours, pair):
     here, there, _, _ = pair(ours, stock)
     with pytest.raises(AgentError, match="comes from Neutron"):

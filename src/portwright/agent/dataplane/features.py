@@ -46,6 +46,7 @@ class FeatureState:
 
     def __init__(self, config: Config, features: Sequence[Feature], state: State) -> None:
         self.resources: dict[Call, tuple[SwitchPort, ...]] = {}
+        self.switch_port_prefixes = tuple(p for f in features for p in f.switch_port_prefixes)
         self._config = config
         self._state = state
         self._on_ports = [feature for feature in features if _overrides(feature, "port_data")]

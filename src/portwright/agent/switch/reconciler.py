@@ -65,7 +65,7 @@ class Reconciler:
         )
         mapped = config.uplinks.bridge_mappings.values()
         self.physical = [PhysicalBridge(name, config, self.switch) for name in mapped]
-        self.resources = Resources(config)
+        self.resources = Resources(config, dataplane.features.switch_port_prefixes)
         self.records = Records()
         self.waiters = Waiters(dataplane)
         self.drift = Drift(self._wake.set)

@@ -43,11 +43,13 @@ class Resources:
     `problems` says, by a port's name, why it does not stand as it should.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, prefixes: tuple[str, ...]) -> None:
+        self._prefixes = prefixes
         self.problems: dict[str, str] = {}
         self._config = config
         self._by_call: dict[Call, tuple[SwitchPort, ...]] = {}
         self._wanted: dict[str, dict[Call, SwitchPort]] = {}
+        self._on_bridge: dict[str, set[str]] = {}
         self._dirty: set[str] = set()
         # The ports that stood as wanted when they were last compared.
         self._in_place: set[str] = set()
@@ -65,6 +67,10 @@ class Resources:
                     self._want(name, call, new.get(name))
 
     def _want(self, name: str, call: Call, port: SwitchPort | None) -> None:
+        for bridge in self._bridges_of(name):
+            self._on_bridge[bridge].discard(name)
+            if not self._on_bridge[bridge]:
+                del self._on_bridge[bridge]
         wishes = self._wanted.setdefault(name, {})
         if port is None:
             del wishes[call]
@@ -72,6 +78,8 @@ class Resources:
             wishes[call] = port
         if not wishes:
             del self._wanted[name]
+        for bridge in self._bridges_of(name):
+            self._on_bridge.setdefault(bridge, set()).add(name)
         self._in_place.discard(name)
         self._suspect(name)
 
@@ -91,8 +99,9 @@ class Resources:
 
     async def _session(self, database: Database, report: Callable[[str], None]) -> None:
         database.closed.add_done_callback(lambda _: self._due.set())
-        (found,) = await database.transact(select("Interface", [], "name", "external_ids"))
-        self._dirty |= {row["name"] for row in found["rows"] if _owner(row)} | self._wanted.keys()
+        (found,) = await database.transact(select("Interface", [], "name", "type", "external_ids"))
+        self._dirty |= {row["name"] for row in found["rows"] if self._is_ours(row["name"], row)}
+        self._dirty |= self._wanted.keys()
         # A host that uses no such port does not pay for a second copy of each plug's notice.
         while not self._dirty and not database.closed.done():
             self._due.clear()
@@ -106,17 +115,22 @@ class Resources:
             await self._due.wait()
 
     def _database_changed(self, tables: Mapping[str, Mapping[str, Row]]) -> None:
-        for rows in tables.values():
+        for table, rows in tables.items():
             for uuid, change in rows.items():
                 ((kind, row),) = change.items()
                 if kind in ("initial", "insert"):
                     self._names[uuid] = row["name"]
                 name = self._names.pop(uuid) if kind == "delete" else self._names[uuid]
-                if name in self._wanted:
+                if table == "Bridge":
+                    self._bridge_changed(name)
+                elif name in self._wanted:
                     self._suspect(name)
-        if "Bridge" in tables:
-            for name in self.problems:
-                self._suspect(name)
+
+    def _bridge_changed(self, bridge: str) -> None:
+        """Ports that come and go with their bridge have not been tampered with."""
+        for name in self._on_bridge.get(bridge, ()):
+            self._in_place.discard(name)
+            self._suspect(name)
 
     async def _reconcile(
         self, database: Database, names: list[str], report: Callable[[str], None]
@@ -133,9 +147,10 @@ class Resources:
             except OvsdbError as error:
                 self._note_problem(name, error)
             else:
-                if plans[name] and name in self._in_place and name not in self.problems:
+                is_due = name in self._wanted and not rows[2]
+                if plans[name] and name in self._in_place and is_due:
                     report(f"switch port {name} was changed or deleted")
-                if name in self._wanted and name not in self.problems:
+                if is_due:
                     self._in_place.add(name)
                 else:
                     self._in_place.discard(name)
@@ -154,18 +169,28 @@ class Resources:
         self._in_place.discard(name)
         self.problems[name] = f"switch port {name} cannot be made: {error}"
 
-    def _bridge_of(self, name: str) -> str:
-        wishes = self._wanted.get(name)
-        return (wishes and wishes[min(wishes)].bridge) or self._config.bridge
+    def _bridges_of(self, name: str) -> set[str]:
+        """The bridges without which a wanted port cannot stand."""
+        if (wishes := self._wanted.get(name)) is None:
+            return set()
+        wish = wishes[min(wishes)]
+        return {wish.bridge or self._config.bridge, *filter(None, [wish.only_with])}
+
+    def _is_ours(self, name: str, interface: Row) -> bool:
+        is_marked = OWNER in dict(interface["external_ids"][1])
+        return is_marked or (interface["type"] == "patch" and name.startswith(self._prefixes))
 
     async def _read(self, database: Database, name: str) -> list[Any]:
-        """The port, its interface, its wanted bridge, and the bridge that holds it."""
+        """The port, its interface, the bridges that it lacks, and the bridge that holds it."""
+        needed = sorted(self._bridges_of(name))
         results = await database.transact(
             select("Port", named(name), "_uuid", "tag"),
             select("Interface", named(name), "type", "options", "external_ids"),
-            select("Bridge", named(self._bridge_of(name)), "name"),
+            *(select("Bridge", named(bridge), "name") for bridge in needed),
         )
-        rows = [next(iter(result["rows"]), None) for result in results]
+        found = [next(iter(result["rows"]), None) for result in results]
+        missing = [bridge for bridge, row in zip(needed, found[2:], strict=True) if row is None]
+        rows: list[Any] = [*found[:2], missing]
         if rows[0] is None:
             return [*rows, None]
         (holder,) = await database.transact(select("Bridge", _holding(rows[0]), "name"))
@@ -177,10 +202,10 @@ class Resources:
         label: str,
         port: Row | None,
         interface: Row | None,
-        bridge: Row | None,
+        missing: list[str],
         holder: Row | None,
     ) -> list[Operation]:
-        ours = interface is not None and _owner(interface) is not None
+        ours = interface is not None and self._is_ours(name, interface)
         removal = []
         if port is not None and ours:
             removal = [mutate("Bridge", _holding(port), ["ports", "delete", port["_uuid"]])]
@@ -190,9 +215,11 @@ class Resources:
         wish = wishes[call]
         if any(other != wish for other in wishes.values()):
             self.problems[name] = f"switch port {name} is asked for twice, in different forms"
-        if bridge is None:
-            self.problems[name] = f"switch port {name} waits for bridge {self._bridge_of(name)}"
+        if missing:
+            if wish.only_with not in missing:
+                self.problems[name] = f"switch port {name} waits for bridge {missing[0]}"
             return removal
+        bridge = {"name": wish.bridge or self._config.bridge}
         ids = {**wish.external_ids, OWNER: call.feature}
         wanted = WantedPort(name, wish.type, ids, wish.options, {})
         tagging = update("Port", named(name), {"tag": EMPTY if wish.tag is None else wish.tag})
@@ -202,11 +229,6 @@ class Resources:
         if interface is None or holder != bridge or not (ours or interface["type"] == wish.type):
             raise OvsdbError("another port has that name")
         return wanted.changes(interface) + ([] if optional(port["tag"]) == wish.tag else [tagging])
-
-
-def _owner(interface: Row) -> str | None:
-    owner: str | None = dict(interface["external_ids"][1]).get(OWNER)
-    return owner
 
 
 def _holding(port: Row) -> list[list[Any]]:

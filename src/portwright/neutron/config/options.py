@@ -130,7 +130,7 @@ _ROWS = (
         cfg.DictOpt("resource_provider_inventory_defaults", default={}),
         cfg.DictOpt("resource_provider_packet_processing_inventory_defaults", default={}),
     ),
-    *_no_effect("ovs", "trunks are not in use", _on("trunk_enabled")),
+    *_no_effect("ovs", "the trunk feature is not loaded", _on("trunk_enabled")),
     *_no_effect(
         "network_log",
         _UNUSED,

@@ -1,0 +1,5 @@
+"""Trunks: one device of a guest that carries other ports as VLANs."""
+
+from .feature import Trunks
+
+__all__ = ["Trunks"]

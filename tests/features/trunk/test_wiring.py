@@ -1,0 +1,109 @@
+"""Trunks on a real switch. The test makes and deletes the trunk's bridge, as os-vif does."""
+
+import pytest
+
+from portwright.testing import AgentError, Endpoint, frames, wait_until
+
+NAMES = ("parent", "sub-a", "sub-b", "peer", "peer-a")
+PARENT, SUB_A, SUB_B, PEER, PEER_A = ENDS = [
+    Endpoint(f"fa:16:3e:00:00:0{n}", f"192.0.2.{n}") for n in range(1, 6)
+]
+BRIDGE = "tbr-trunk-1"
+
+
+def state(**tags):
+    """`sub-b` shares the parent's network. Only UDP port 7 may leave a port."""
+    rule = {"protocol": "udp", "port_range_min": 7, "port_range_max": 7}
+    rules = [rule | {"direction": "egress"}, {"direction": "ingress"}]
+    subports = [{"port_id": id_.replace("_", "-"), "segmentation_id": n} for id_, n in tags.items()]
+    return {
+        "networks": [{"id": "net"}, {"id": "net-a"}],
+        "security_groups": [{"id": "g", "security_group_rules": rules}],
+        "ports": [
+            {"id": id_, "network_id": "net-a" if id_.endswith("-a") else "net"}
+            | {"mac_address": end.mac, "fixed_ips": [{"ip_address": end.ip}]}
+            | {"security_groups": ["g"]}
+            for id_, end in zip(NAMES, ENDS, strict=True)
+        ],
+        "trunks": [{"id": "trunk-1", "port_id": "parent", "sub_ports": subports}],
+    }
+
+
+class Host:
+    def __init__(self, box, agent):
+        self.box, self.agent = box, agent
+        agent.apply(state(sub_a=10, sub_b=20))
+        self.peer, self.peer_a = box.add_wires(["peer", "peer-a"])
+        self.plug("sub-a", "sub-b")
+
+    def plug(self, *subports):
+        self.box.vsctl(
+            "add-br", BRIDGE, "--", "set", "Bridge", BRIDGE, f"datapath_type={self.box.datapath}"
+        )
+        self.guest = self.box.add_wire(None, bridge=BRIDGE)
+        self.wait(*subports)
+
+    def wait(self, *subports):
+        for id_ in ("parent", "peer", "peer-a", *subports):
+            self.agent.wait_for(id_, "complete")
+
+    def send(self, sender, target, tag=None, number=7):
+        self.box.settle()
+        frame = frames.udp(sender, target, number)
+        return self.box.delivered(self.guest, frame if tag is None else frames.vlan(frame, tag))
+
+    def ends(self):
+        names = self.box.vsctl("list-ports", self.box.bridge).split()
+        return sorted(name for name in names if name[:4] in ("tpi-", "spi-"))
+
+
+@pytest.fixture
+def host(sandbox, agent):
+    return Host(sandbox, agent)
+
+
+def test_each_vlan_is_a_port_with_its_own_network_and_rules(host):
+    assert host.send(PARENT, PEER) == host.send(SUB_B, PEER, 20) == {host.peer}
+    assert host.send(SUB_A, PEER_A, 10) == {host.peer_a}
+    assert host.send(SUB_A, PEER_A, 10, number=8) == set()
+    # LP 2048785: no tagged frame enters as the parent, nor an untagged one as a subport.
+    for sender, tag in ((PARENT, 10), (PARENT, 20), (PARENT, 30), (SUB_B, None)):
+        assert host.send(sender, PEER, tag) == set()
+    [frame] = host.box.exchange(host.peer_a, frames.udp(PEER_A, SUB_A, 7))[host.guest]
+    assert frame[12:16] == b"\x81\x00\x00\x0a"
+
+
+def test_a_bridge_that_goes_takes_its_ends_along_and_a_new_one_gets_them_back(host):
+    """LP 1869244, 2095000: a hard reboot deletes the whole bridge and makes it again."""
+    host.box.vsctl("del-br", BRIDGE)
+    wait_until(lambda: not host.ends(), "the ends to go")
+    host.agent.wait_for("sub-a", "waiting")
+    host.plug("sub-a")
+    host.box.vsctl("--no-wait", "del-br", BRIDGE)
+    host.plug("sub-a")
+    wait_until(lambda: host.send(SUB_A, PEER_A, 10) == {host.peer_a}, "the subport")
+    status = host.agent.status()
+    assert (status["switch_ports"], status["repairs"]["count"]) == ([], 0)
+
+
+def test_a_stock_agents_pairs_are_adopted_and_its_stale_ones_removed(host):
+    """LP 1623708: one subport came and another went while no agent ran."""
+    host.agent.apply(state(sub_a=10))
+    wait_until(lambda: host.ends() == ["spi-sub-a", "tpi-parent"], "the pair to go")
+    host.agent.stop()
+    for name in ("spi-sub-a", "spt-sub-a"):
+        host.box.vsctl("remove", "Interface", name, "external_ids", "portwright-feature")
+    before = host.box.vsctl("get", "Interface", "spi-sub-a", "_uuid")
+    stale = "set", "Interface", "spi-gone", "type=patch", "options:peer=spt-gone"
+    host.box.vsctl("--no-wait", "add-port", host.box.bridge, "spi-gone", "--", *stale)
+    host.agent.start()
+    host.agent.apply(state(sub_a=10, sub_b=21))
+    host.wait("sub-a", "sub-b")
+    wait_until(lambda: host.ends() == ["spi-sub-a", "spi-sub-b", "tpi-parent"], "the sweep")
+    assert host.box.vsctl("get", "Interface", "spi-sub-a", "_uuid") == before
+    assert (host.send(SUB_B, PEER, 21), host.send(SUB_B, PEER, 20)) == ({host.peer}, set())
+
+
+def test_a_vlan_that_is_named_twice_is_refused(agent):
+    with pytest.raises(AgentError, match="trunk 'trunk-1', sub_ports: VLAN 10 is named twice"):
+        agent.apply(state(sub_a=10, sub_b=10))
