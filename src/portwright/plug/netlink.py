@@ -43,7 +43,10 @@ class Links:
     """The devices of the network namespace in which this was made."""
 
     def __init__(self) -> None:
-        from pyroute2 import AsyncIPRoute
+        try:
+            from pyroute2 import AsyncIPRoute
+        except ImportError:
+            raise PlugError("changing net devices needs pyroute2 0.9 or newer") from None
 
         self._route = AsyncIPRoute(groups=0)
         self._route.socket  # noqa: B018  (opens it now, in the present namespace)

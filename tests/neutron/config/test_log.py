@@ -59,6 +59,13 @@ def test_without_a_journal_the_log_stays_on_standard_error(tmp_path, monkeypatch
     assert "use_journal: nothing listens" in capsys.readouterr().err
 
 
+def test_preflight_finds_a_missing_log_dir_and_makes_no_file(tmp_path):
+    assert destinations.obstacles(setup_of(log_dir=tmp_path)) == []
+    (line,) = destinations.obstacles(setup_of(log_dir=tmp_path / "missing"))
+    assert "cannot write" in line
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_the_agent_tells_its_version():
     program = Path(sys.executable).with_name("portwright-neutron-agent")
     told = subprocess.run([program, "--version"], capture_output=True, text=True, check=True)

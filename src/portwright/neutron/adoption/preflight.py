@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from portwright.agent.config import Config
 from portwright.agent.errors import AgentError
 from portwright.agent.switch.requirements import offload_warning, why_unusable
+from portwright.neutron.config import log
 from portwright.neutron.config.broker import keep_off_the_agents_queues
 from portwright.neutron.config.files import Setup
 from portwright.neutron.config.policy_files import read_policy
 from portwright.neutron.rpc.client import Server
 from portwright.neutron.sync.desired_state import DesiredState
 from portwright.neutron.sync.fetcher import Fetcher
+from portwright.neutron.tap_plugger import usable_edges
 from portwright.policy import Directory
 
 from . import differences, iptables
@@ -34,7 +36,9 @@ async def preflight(setup: Setup, timeout: float) -> Findings:
     found = await survey(config)
     findings = Findings(unsupported=[*setup.unsupported, *found.obstacles(config, settings)])
     findings.no_effect = setup.stock.no_effect()
-    findings.unsupported += _forbidden_bridges(config)
+    findings.unsupported += _forbidden_bridges(config) + log.obstacles(setup)
+    if settings.vif_edge not in (None, *usable_edges()):
+        findings.unsupported.append(f"[portwright] vif_edge: no such edge: {settings.vif_edge}")
     findings.changes += filter(None, [offload_warning(found.other_config, config.datapath or "")])
     desired = DesiredState(config, settings, setup.adapters)
     desired.impose(read_policy(settings.policy_files))

@@ -2,6 +2,7 @@
 
 import logging
 import logging.handlers
+import os
 from pathlib import Path
 
 from portwright.agent.errors import ConfigError
@@ -45,6 +46,16 @@ def start_logging(setup: Setup) -> None:
 def log_file(setup: Setup) -> Path | None:
     folder, name = setup.oslo.log_dir, setup.oslo.log_file
     return Path(folder or "", name or f"{PROGRAM}.log") if folder or name else None
+
+
+def obstacles(setup: Setup) -> list[str]:
+    """Why `start_logging` would fail for this user."""
+    if (path := log_file(setup)) is None:
+        return []
+    place = path if os.access(path, os.F_OK, effective_ids=True) else path.parent
+    if os.access(place, os.W_OK, effective_ids=True):
+        return []
+    return [f"[DEFAULT] log_dir, log_file: this user cannot write {path}; make or share its folder"]
 
 
 def _syslog(path: Path, facility: str) -> logging.Handler:
