@@ -68,8 +68,22 @@ class Evaluator:
         network = self.ports[sender]["network_id"]
         peers = [p for p in self.ports.values() if p["network_id"] == network and self.is_up(p)]
         owners = [p for p in peers if p["mac_address"] == packet.dst_mac]
+        if packet.flooded and icmpv6_type(packet) == 135 and packet.src != "::":
+            peers = self._may_hold(peers, packet.src)  # It is taken to ask for its own source.
         reached = [p["id"] for p in owners or peers if p["id"] != sender]
         return {id_ for id_ in reached if self._passes(id_, "ingress", packet)}
+
+    def _may_hold(self, ports, address):
+        """All of the ports, unless one of them has this very address."""
+        networks = {p["id"]: [ip_network(n, False) for _, n in valid_sources(p)] for p in ports}
+        holders = [p for p in ports if ip_network(address) in networks[p["id"]]]
+        unchecked = [
+            p
+            for p in ports
+            if any(network.num_addresses > 1 for network in networks[p["id"]])
+            or not (has_port_security(p) or is_trusted(p))
+        ]
+        return holders + unchecked if holders else ports
 
     def is_up(self, port):
         return (

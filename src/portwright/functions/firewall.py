@@ -45,6 +45,7 @@ from portwright.pipeline import (
 )
 
 from .headers import (
+    ARP,
     INVALID,
     LATER_FRAGMENT,
     NOT_FRAGMENT,
@@ -101,12 +102,16 @@ class _Firewall(Function):
             return
         stateful = port.policy.filtering is Filtering.STATEFUL
         mode = Set(self.secured, int(port.policy.secured)), Set(self.stateful, int(stateful))
-        onward: object = NEXT
-        if self.direction == INGRESS and port.policy.lookups.heavy and not stateful:
-            # The sender may have used most of the packet's table lookups. A select group
-            # recirculates the packet, as conntrack does for a stateful port, and that renews them.
-            onward = Spread(((NEXT,),))
-        yield self.ports.flow([on_port(port)], *mode, onward)
+        here = on_port(port)
+        if stateful or self.direction == EGRESS or not port.policy.lookups.heavy:
+            yield self.ports.flow([here], *mode, NEXT)
+            return
+        # The sender may have used most of the packet's table lookups. A select group recirculates
+        # the packet, as conntrack does for a stateful port, and that renews them.
+        yield self.ports.flow([here], *mode, Spread(((NEXT,),)))
+        # These need no rule, and a recirculation would keep them from an address's other holders.
+        for match in ([ARP], icmpv6(implicit.NEIGHBOUR_SOLICITATION)):
+            yield self.ports.flow([here, *match], *mode, NEXT, priority=200)
 
     def flows(self) -> Iterator[Flow]:
         yield from self._classify_flows()

@@ -14,7 +14,7 @@ DHCP_ALLOWED: dict[Direction, dict[int, tuple[int, int]]] = {
     "ingress": DHCP_SERVER,
 }
 
-ROUTER_ADVERTISEMENT, NEIGHBOUR_ADVERTISEMENT = 134, 136
+ROUTER_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, NEIGHBOUR_ADVERTISEMENT = 134, 135, 136
 # Multicast listener discovery (130-132, 143) and neighbour discovery (133-136).
 ICMPV6_ALLOWED: dict[Direction, tuple[int, ...]] = {
     "egress": (130, 131, 132, 133, 135, 136, 143),

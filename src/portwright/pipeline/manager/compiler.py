@@ -18,6 +18,7 @@ from portwright.pipeline.errors import FlowError, Overlap
 from portwright.pipeline.function import Function
 from portwright.pipeline.matches import on_port
 from portwright.pipeline.stages import Attachment, Deflector, Stage
+from portwright.pipeline.stages.local_delivery import Flood, Holders
 from portwright.pipeline.subjects import (
     BoundPort,
     FeaturePort,
@@ -50,12 +51,7 @@ class Host(Struct, frozen=True):
     """The subject of the flows that depend on no state."""
 
 
-class Flood(Struct, frozen=True):
-    network: str
-    chunks: tuple[int, ...]
-
-
-Subject = Host | Links | Network | Flood | BoundPort | Attachment | GroupOutline | Piece
+Subject = Host | Links | Network | Flood | Holders | BoundPort | Attachment | GroupOutline | Piece
 _Hook = Callable[[Any], Iterable[Flow]]
 
 _group_scope = lru_cache(maxsize=64)(partial(Scope, "group"))
@@ -64,6 +60,7 @@ _SCOPES: dict[type, Callable[[Any], Scope]] = {
     Links: lambda _: HOST,
     Network: lambda network: Scope("network", network.id),
     Flood: lambda flood: Scope("network", flood.network),
+    Holders: lambda holders: Scope("network", holders.network),
     BoundPort: lambda port: Scope("port", port.id),
     Attachment: lambda attachment: Scope("port", attachment.port.id),
     GroupOutline: lambda group: Scope("group", group.id),
@@ -293,7 +290,8 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
         Host: [(function, without_subject(hook)) for function, hook in overriding("flows")],
         Links: [(chain, chain.link_flows)],
         Network: overriding("network_flows"),
-        Flood: [(deflector, lambda flood: deflector.flood_flows(flood.network, flood.chunks))],
+        Flood: [(deflector, deflector.flood_flows)],
+        Holders: [(deflector, deflector.holder_flows)],
         BoundPort: overriding("port_flows"),
         Attachment: of_stages("attachment_flows"),
         Tunnel: of_stages("tunnel_flows"),

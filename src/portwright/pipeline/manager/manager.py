@@ -4,7 +4,6 @@ Use it in rounds: `update`, then send `pending()`, then `confirm`. If OVS refuse
 `reject` it and send `pending()` again. What it holds depends only on the state and the allotments.
 """
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,13 +12,14 @@ from portwright.model import Network
 from portwright.openflow import Term
 from portwright.pipeline.function import Function
 from portwright.pipeline.registers import PORT_POOL
-from portwright.pipeline.stages import CHUNK, STAGES, Attachment, with_stages
+from portwright.pipeline.stages import STAGES, Attachment, with_stages
 from portwright.pipeline.subjects import Batch, BoundPort, Plugged
 from portwright.pipeline.tables import Label, Register
 from portwright.policy import GroupOutline
 
 from .chain import links_for
-from .compiler import Compiler, Flood, Host, Subject, cause_of
+from .compiler import Compiler, Host, Subject, cause_of
+from .floods import Floods
 from .ids import Allotments, Holding, Journal, Pool, Stored
 from .layout import Layout
 from .ordering import Order
@@ -27,7 +27,6 @@ from .quarantine import Consequence, Failure, Scope
 
 # Failures in a hook that yields no flows are kept apart, since compiling again does not mend them.
 _EVENTS = "events"
-_SEATS = 0x10000
 
 
 @dataclass(slots=True)
@@ -72,11 +71,10 @@ class Manager:
         self.ports: dict[str, Plugged] = {}
         self.outlines: dict[str, GroupOutline] = {}
         self._consequences: dict[str, Consequence] = {}
-        self._seats: dict[str, tuple[Holding, int]] = {}
+        self._floods = Floods(self._allotments)
         # Stored, so that the same port gives way in a clash after a restart.
         self._clashing = self._allotments.pool("clashing", range(0x10000))
         self._clashes: list[Holding] = []
-        self._chunks: dict[str, Counter[int]] = {}
         self._networks: dict[str, Network] = {}
         self._touched: set[str] = set()
         self._abandoning = False
@@ -102,6 +100,8 @@ class Manager:
         for id_ in sorted(ports, key=partial(self._allotments.knows, self._clashing)):
             self._plug(id_, previous[id_], ports[id_])
         self._record_clashes()
+        for name, receivers in self._floods.take_changes():
+            self._replace(name, receivers)
         networks = [port.network for port in previous.values() if port]
         networks += [plugged.port.network for plugged in ports.values() if plugged]
         for network in {network.id: network for network in networks}.values():
@@ -213,9 +213,7 @@ class Manager:
         self.compiler.remove(("port", id_))
         self.compiler.remove(("attachment", id_))
         self._consequences.pop(id_, None)
-        holding, seat = self._seats.pop(id_)
-        self._allotments.release(holding)
-        self._chunks[plugged.port.network.id] -= Counter([seat // CHUNK])
+        self._floods.remove(plugged.port)
         return plugged.port
 
     def _plug(self, id_: str, old: BoundPort | None, plugged: Plugged | None) -> None:
@@ -224,31 +222,15 @@ class Manager:
             self._notify(lambda f: f.port_changed(old, new), Scope("port", id_), stays=bool(new))
         if plugged is None:
             return
-        network = plugged.port.network.id
         self.ports[id_] = plugged
-        _, seat = self._seats[id_] = self._claim_seat(plugged.port)
-        self._chunks.setdefault(network, Counter())[seat // CHUNK] += 1
+        self._floods.add(plugged.port)
         self.compiler.add(("port", id_), plugged.port)
-
-    def _claim_seat(self, port: BoundPort) -> tuple[Holding, int]:
-        """A port whose rules cost many lookups gets a whole chunk, counted from the last one."""
-        heavy = port.policy.lookups.heavy
-        name = f"seat:{'heavy:' * heavy}{port.network.id}"
-        pool = self._allotments.pool(
-            name, range(_SEATS // CHUNK // 2 if heavy else _SEATS), dense=True
-        )
-        holding = self._allotments.claim(pool, port.id)
-        return holding, _SEATS - CHUNK * (holding.number + 1) if heavy else holding.number
 
     def _update_network(self, network: Network) -> None:
         id_ = network.id
-        chunks = tuple(sorted(self._chunks[id_]))
-        old, new = self._networks.pop(id_, None), network if chunks else None
-        if new is None:
-            del self._chunks[id_]
-        else:
+        old, new = self._networks.pop(id_, None), network if self._floods.has_ports(id_) else None
+        if new is not None:
             self._networks[id_] = new
-        self._replace(("flood", id_), Flood(id_, chunks) if chunks else None)
         if old != new:
             self._replace(("network", id_), new)
             scope = Scope("network", id_)
@@ -280,10 +262,10 @@ class Manager:
         else:
             self._consequences.pop(id_, None)
         bypassed = frozenset(failure.function for failure in fate.bypassed)
-        attachment = Attachment(plugged.port, plugged.ofport, self._seats[id_][1], bypassed)
+        attachment = Attachment(plugged.port, plugged.ofport, self._floods.slot(id_), bypassed)
         self._replace(("attachment", id_), None if fate.closed_by else attachment)
 
-    def _replace(self, name: tuple[str, str], subject: Subject | None) -> None:
+    def _replace(self, name: Hashable, subject: Subject | None) -> None:
         if self.compiler.subject(name) != subject:
             self.compiler.remove(name)
             if subject is not None:

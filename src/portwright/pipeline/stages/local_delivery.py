@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec import Struct
+
 from portwright.openflow import actions as wire
-from portwright.openflow.fields import (
-    ETH_DST,
-)
+from portwright.openflow import fields
+from portwright.openflow.fields import ETH_DST
 from portwright.pipeline.actions import Fan, Fork, Goto, Set, Spread
 from portwright.pipeline.function import INGRESS
-from portwright.pipeline.matches import on_port
+from portwright.pipeline.matches import IPV6, MULTICAST, UNTAGGED, on_port
 from portwright.pipeline.registers import (
     COPIED,
     DESTINATION,
@@ -26,11 +27,42 @@ from portwright.pipeline.tables import (
     Register,
     Table,
 )
+from portwright.policy import ICMP, Prefix, implicit
 
 from .base import Attachment, Stage
 
-# A flood reaches this many ports on one budget of 4,096 table lookups; see `MAX_LOOKUPS`.
+# A flood reaches this many ports on one budget of 4,096 table lookups; see `policy.lookups`.
 CHUNK = 8
+
+_ARP_REQUEST = MULTICAST, UNTAGGED, fields.ETH_TYPE.eq(implicit.ARP), fields.ARP_OP.eq(1)
+_SOLICITATION = (
+    MULTICAST,
+    UNTAGGED,
+    IPV6,
+    fields.IP_PROTO.eq(ICMP[6]),
+    fields.ICMPV6_TYPE.eq(implicit.NEIGHBOUR_SOLICITATION),
+    fields.ICMPV6_CODE.eq(0),
+)
+
+
+class Flood(Struct, frozen=True):
+    """A network's local receivers, as the chunks that have ports.
+
+    `unchecked` are the flood slots of the ports that may hold addresses other than their listed
+    single ones. It is `None` if there are too many of them.
+    """
+
+    network: str
+    chunks: tuple[int, ...]
+    unchecked: tuple[int, ...] | None
+
+
+class Holders(Struct, frozen=True):
+    """The flood slots of the local ports that have one address, as a fixed IP or in a pair."""
+
+    network: str
+    address: Prefix
+    slots: tuple[int, ...]
 
 
 class Deflector(Stage):
@@ -43,6 +75,8 @@ class Deflector(Stage):
     copies = Table(miss=DROP)
     retag = Table(miss=DROP)
     flood = Table(miss=DROP)
+    unchecked = Table(miss=DROP)
+    everyone = Table(miss=DROP)
     chunks = Table(miss=DROP)
     seats = Table(miss=DROP)
     # A port's flood slot is a chunk and a seat in it. These names are stored, so they must stay.
@@ -55,6 +89,13 @@ class Deflector(Stage):
         yield self.redirects.flow(
             [*original, REDIRECTED.eq(0)], Set(REDIRECTED, 1), Goto(self.retag)
         )
+        yield self.flood.flow([], Goto(self.everyone))
+        # A probe for a duplicate address is for all to hear.
+        for probe in (
+            [*_ARP_REQUEST, fields.ARP_SPA.eq(0)],
+            [*_SOLICITATION, fields.IPV6_SRC.eq(0)],
+        ):
+            yield self.flood.flow(probe, Goto(self.everyone), priority=300)
         yield self.chunks.flow(
             [], *(Fork((Set(self.seat, seat), Goto(self.seats))) for seat in range(CHUNK))
         )
@@ -77,14 +118,38 @@ class Deflector(Stage):
         yield self.seats.flow(seated, *receive)
         yield self.seats.flow([*seated, SOURCE.eq(port.id)], priority=200)
 
-    def flood_flows(self, network: str, chunks: Sequence[int]) -> Iterator[Flow]:
+    def holder_flows(self, holders: Holders) -> Iterator[Flow]:
+        """A request for a local port's address goes only to those who could answer it."""
+        network, address = NETWORK.eq(holders.network), holders.address.address
+        if holders.address.version == 6:
+            asked = [network, *_SOLICITATION, fields.ND_TARGET.eq(address)]
+        else:
+            asked = [network, *_ARP_REQUEST, fields.ARP_TPA.eq(address)]
+            # A request for the sender's own address announces that the address has moved.
+            announced = [*asked, fields.ARP_SPA.eq(address)]
+            yield self.flood.flow(announced, Goto(self.everyone), priority=300)
+        yield self.flood.flow(
+            asked, *self._copies(holders.slots), Goto(self.unchecked), priority=200
+        )
+
+    def flood_flows(self, flood: Flood) -> Iterator[Flow]:
+        network, chunks = NETWORK.eq(flood.network), flood.chunks
+        if flood.unchecked is None:
+            yield self.flood.flow([network], Goto(self.everyone), priority=300)
+        elif flood.unchecked:
+            yield self.unchecked.flow([network], *self._copies(flood.unchecked))
         if len(chunks) == 1:
             actions: tuple[object, ...] = Set(self.chunk, chunks[0]), Goto(self.chunks)
         else:
             # A select group recirculates the packet to hash it, which renews its lookup budget.
             renew = Spread(((Goto(self.chunks),),))
             actions = (Fan(tuple((Set(self.chunk, chunk), renew) for chunk in chunks)),)
-        yield self.flood.flow([NETWORK.eq(network)], *actions)
+        yield self.everyone.flow([network], *actions)
+
+    def _copies(self, slots: Sequence[int]) -> Iterator[Fork]:
+        for slot in slots:
+            chunk, seat = divmod(slot, CHUNK)
+            yield Fork((Set(self.chunk, chunk), Set(self.seat, seat), Goto(self.seats)))
 
 
 class Input(Stage):
