@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from bench.contenders import CONTENDERS, Contender, Floor, LateFloor, Ovn, Portwright
+from bench.contenders import CONTENDERS, Contender, Floor, LateFloor, Normal, Ovn, Portwright
 from bench.row import Row, Side, labelled
 from bench.scenarios import binding, changes, neutron_restart, queue, restart, traffic
 from bench.scenarios.remote_ports import remote_ports_row
@@ -30,6 +30,9 @@ def rows(scale: float = 1) -> Iterator[Row]:
     yield _launch("apply-15", Workload(size(15), rules, own_groups=True))
     yield _launch("apply-50", distinct, idle_seconds=4 * scale)
     yield _busy(distinct, idle_count=size(40))
+    yield from _revocations(Workload(1, size(40_000)), idle_count=size(40))
+    yield _crowd([size(5), size(500, least=3)], count=size(20))
+    yield _plug_growth([10, size(10_000, least=11)])
     yield _one_rule(shared)
     yield _one_member(Workload(ports, 10), members=size(10_000, least=11))
     yield _queue(distinct)
@@ -37,6 +40,8 @@ def rows(scale: float = 1) -> Iterator[Row]:
         yield _restart(f"restart-{full}", Workload(size(full), rules, ranges=True))
     yield _neutron_restart(Workload(ports, rules, ranges=True))
     yield _traffic(Workload(2, rules), seconds=1.5 * scale, count=size(2_000))
+    yield _groups([1, size(10), size(100, least=3)], count=size(2_000))
+    yield _arp(Workload(size(200, least=3), 10), count=size(400))
     yield _growth(distinct)
     yield remote_ports_row(size)
     yield status_row()
@@ -77,6 +82,58 @@ def _busy(load: Workload, idle_count: int) -> Row:
     worst, usual = Value(queue.LOADING, _OURS, percentile_99), Value(queue.IDLE, _OURS)
     target = Target("DHCP offer, 99th percentile ÷ idle median", worst, usual, 5)
     return Row("busy", title, _sides(queue.newcomers, [Portwright], load, idle_count), [target])
+
+
+def _revocations(load: Workload, idle_count: int) -> Iterator[Row]:
+    usual, rules = Value(queue.IDLE, _OURS), f"{load.rule_count:,}"
+    targets = [
+        Target(f"{text}, 99th percentile ÷ idle median", Value(f, _OURS, percentile_99), usual, 5)
+        for text, f in (("Until stored", queue.STORING), ("While loading", queue.LOADING))
+    ]
+    for key, title, scenario in (
+        ("busy-swap", f"another swaps {rules} rules", queue.during_swap),
+        ("busy-loss", f"another loses a member with {rules} rules queued", queue.during_loss),
+    ):
+        sides = _sides(scenario, [Portwright], load, idle_count)
+        yield Row(key, f"New port while {title}", sides, targets)
+
+
+def _crowd(sizes: Sequence[int], count: int) -> Row:
+    sides = [
+        Side(_OURS, partial(queue.among_others, Portwright, Workload(n, 10), count), f"{n} ports")
+        for n in sizes
+    ]
+    return Row("crowd", "New port on a large network", sides, [_grows(queue.IDLE, 3, sides)])
+
+
+def _plug_growth(sizes: Sequence[int]) -> Row:
+    sides = [
+        Side(_OURS, partial(binding.plug_first, Portwright, Workload(1, n)), f"{n:,} rules")
+        for n in sizes
+    ]
+    return Row("plug-growth", "Plug first, few rules and many", sides, [_grows(DHCP, 3, sides)], 5)
+
+
+def _groups(counts: Sequence[int], count: int) -> Row:
+    sides: list[Side] = []
+    targets = []
+    for groups in counts:
+        label, workload = (
+            f"{groups} group{'s' * (groups > 1)}",
+            Workload(2, 10, shared_groups=groups),
+        )
+        own = _sides(traffic.connections, _AGENTS, workload, count)
+        sides += (side._replace(label=label) for side in own)
+        targets.append(
+            _compare(labelled(label, traffic.CONNECTIONS), _OURS, _OVN, 0.9, at_least=True)
+        )
+    return Row("groups", "New connections, with more groups on the port", sides, targets)
+
+
+def _arp(workload: Workload, count: int) -> Row:
+    sides = _sides(traffic.arp_requests, [Portwright, Normal], workload, count)
+    title = f"{count} ARP requests among {workload.port_count} ports"
+    return Row("arp", title, sides, [_at_most(traffic.UPCALLS, 1.5, Normal.name)])
 
 
 def _one_rule(workload: Workload) -> Row:
