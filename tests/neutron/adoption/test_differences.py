@@ -1,5 +1,6 @@
 """What `preflight` and `release` say of a hybrid host's ports."""
 
+import dataclasses
 import json
 
 from msgspec.structs import replace
@@ -39,6 +40,15 @@ def test_a_guest_or_an_unknown_port_without_a_linux_bridge_bars_it():
     interfaces = plugged(a="qvoa", c="tapc", unknown="tapx")
     assert len(judge(HYBRID, STATE, interfaces).objections) == 2
     assert judge(Settings(), STATE, interfaces).objections == []
+
+
+def test_a_hybrid_trunk_can_go_back_with_a_warning_for_its_subport():
+    hybrid = {"vif_details": {"ovs_hybrid_plug": True}}
+    parent = replace(STATE.ports["a"], device_owner="compute:nova", **hybrid)
+    state = State([parent, replace(STATE.ports["c"], device_owner="trunk:subport", **hybrid)])
+    ends = [dataclasses.replace(end, type="patch") for end in plugged(a="tpi-a", c="spi-c")]
+    verdict = judge(HYBRID, state, ends)
+    assert (verdict.objections, ["spi-c" in line for line in verdict.warnings]) == ([], [True])
 
 
 def test_only_a_host_that_ran_without_a_firewall_goes_back_to_none():
