@@ -95,6 +95,8 @@ class Network(_Stored, frozen=True):
     qos_policy_id: str | None = None
     fault: str | None = None
     dns_domain: str = ""
+    # What its source asks for and the agent does not do, though the object works without it.
+    warning: str | None = None
 
     def references(self) -> Mapping[Key, str]:
         return _qos_reference(self.qos_policy_id)
@@ -275,6 +277,8 @@ class Port(_Stored, frozen=True):
     # Under Neutron a host may have several segments of one network. Each further one is a network
     # object of its own, which its ports name here. No file can.
     segment: str | None = None
+    # What its source asks for and the agent does not do, though the object works without it.
+    warning: str | None = None
 
     @property
     def broadcast_domain(self) -> str:

@@ -270,18 +270,36 @@ def test_each_vlan_of_a_network_has_a_network_object_and_keeps_it_over_a_restart
             {"network_id": "stt", "binding_levels": [level(HERE, segment(network_type="stt"))]},
             "stt networks",
         ),
-        ({"network_id": "qinq"}, "QinQ"),
+        ({"network_id": "pvlan"}, "private VLANs"),
         ({"binding_levels": [level(HERE, segment("other"))]}, "second segment"),
         ({"mac_address": "nonsense"}, "mac_address"),
     ],
 )
 def test_what_we_cannot_do_closes_one_port_by_name(fields, name):
-    networks = network(), resource("Network", "stt"), resource("Network", "qinq", qinq=True)
+    networks = network(), resource("Network", "stt"), resource("Network", "pvlan", pvlan=True)
     host = Host(*networks, group(), port("good"))
     host.push(port("bad", **fields))
     host.sync()
     assert name in why_closed(host, "bad")
     assert why_closed(host, "good") is None
+
+
+@pytest.mark.parametrize(
+    ("of_network", "of_port", "warning"),
+    [
+        ({"qinq": True}, {}, "QinQ"),
+        ({"vlan_transparent": True}, {}, "VLAN transparency"),
+        ({"mtu": 70_000}, {}, "MTU"),
+        ({}, {"hints": {"openvswitch": {}}}, "hints"),
+        ({"name": "a\0b", "mtu": 1400}, {"name": "a\0b"}, None),
+    ],
+)
+def test_what_filters_nothing_leaves_the_port_working(of_network, of_port, warning):
+    host = Host(network(**of_network), group(), port("a", **of_port))
+    assert why_closed(host, "a") is None
+    (made,) = host.state.networks.values()
+    found = made.warning or host.state.ports["a"].warning
+    assert warning in found if warning else (found, made.mtu) == (None, 1400)
 
 
 @pytest.mark.parametrize(

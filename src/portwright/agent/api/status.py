@@ -149,6 +149,8 @@ def port_warnings(engine: Engine, id_: str) -> list[str]:
     warnings = engine.switch.devices.warnings(id_) + engine.bindings.warnings(id_)
     if local.bound is not None:
         warnings += engine.directory.policy_warnings(local.bound.policy)
+        for value in (local.bound.port, local.bound.network):
+            warnings += [f"{value.noun} {value.id}: {value.warning}"] if value.warning else []
         warnings += engine.dataplane.uplinks.warnings(local.bound.network)
     warnings += engine.dataplane.features.port_warnings(id_)
     if port := engine.state.ports.get(id_):

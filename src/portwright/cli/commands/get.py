@@ -9,13 +9,14 @@ from typing import Annotated
 
 import msgspec
 import typer
+from msgspec.structs import replace
 
 from portwright.cli.client import Client
 from portwright.cli.errors import CommandError
 from portwright.cli.files import read_whole_state
 from portwright.cli.options import JsonOption, SocketOption
 from portwright.cli.output import print_json, print_line, print_warning
-from portwright.model import NOUNS, Kind, State, StateObject, encode_document
+from portwright.model import NOUNS, Kind, Network, Port, State, StateObject, encode_document
 
 from .apply import kind_named
 
@@ -37,7 +38,10 @@ def get(
     objects = [value for value in _stored(Client(socket)) if section in (None, value.section)]
     if section and ids:
         objects = [_find(section, word, objects) for word in ids]
-    objects = list(State(objects))
+    objects = [
+        replace(value, warning=None) if isinstance(value, Port | Network) else value
+        for value in State(objects)
+    ]
     if as_json:
         print_json(json.loads(encode_document(objects)) or ({section: []} if section else {}))
     else:

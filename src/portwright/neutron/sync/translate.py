@@ -26,11 +26,8 @@ _SPECIAL_OWNERS = {
     "network:floatingip_agent_gateway": "a distributed router (DVR)",
     "trunk:subport": "a trunk",
 }
-_NETWORK_FEATURES = {
-    "vlan_transparent": "VLAN transparency",
-    "qinq": "QinQ",
-    "pvlan": "private VLANs",
-}
+_HARMLESS = ("name", "mtu")
+_TAGGING_FEATURES = {"vlan_transparent": "VLAN transparency", "qinq": "QinQ"}
 
 
 def member(port: Resource, host: str) -> Port:
@@ -62,6 +59,7 @@ def local_port(port: Resource, binding: HostBinding, config: Config, *, claimed:
         device_id=str(port.fields.get("device_id") or ""),
         dns_name=str((port.fields.get("dns") or {}).get("dns_name") or ""),
         extra_dhcp_opts=tuple(sorted(options, key=str)),
+        warning="its hints are not acted on" if port.fields.get("hints") else None,
     )
     return with_fault(made, fault or _binding_fault(binding))
 
@@ -75,6 +73,7 @@ def network(resource: Resource, segment: Fields) -> Network:
     given = pick(segment, "network_type", "physical_network", "segmentation_id")
     raw |= {f"provider:{key}": value for key, value in given.items()}
     made = replace(_read(Network, raw), dns_domain=str(fields.get("dns_domain") or ""))
+    made = replace(made, warning=_network_warning(fields, made))
     return with_fault(made, _network_fault(fields, segment))
 
 
@@ -118,10 +117,20 @@ def _binding_fault(binding: HostBinding) -> str | None:
     return None
 
 
+def _network_warning(fields: Fields, made: Network) -> str | None:
+    warnings = [
+        f"Portwright does not implement {feature}, so guests' VLAN tags may be dropped"
+        for key, feature in _TAGGING_FEATURES.items()
+        if fields.get(key)
+    ]
+    if fields.get("mtu") and made.mtu is None:
+        warnings.append("its MTU is invalid, and is ignored")
+    return "; ".join(warnings) or None
+
+
 def _network_fault(fields: Fields, segment: Fields) -> str | None:
-    for key, feature in _NETWORK_FEATURES.items():
-        if fields.get(key):
-            return f"Portwright does not implement {feature}"
+    if fields.get("pvlan"):  # Its ports would not be kept apart as it says.
+        return "Portwright does not implement private VLANs"
     # A network that this host merely has no uplink for works between its ports, with a warning.
     if (type_ := segment.get("network_type")) not in type_names():
         return f"Portwright does not implement {type_} networks"
@@ -140,4 +149,13 @@ def _addresses(port: Resource, *of_fixed_ips: str) -> Fields:
 
 
 def _read(type_: type[_T], raw: Fields) -> _T:
-    return cast(_T, salvage(type_.section, raw))
+    """A field that filters nothing is left out if it is invalid, so that it closes no port."""
+    made = salvage(type_.section, raw)
+    if made.fault is not None:
+        kept = {key: value for key, value in raw.items() if key not in _HARMLESS}
+        fault = salvage(type_.section, kept).fault
+        for key in _HARMLESS:
+            if key in raw and salvage(type_.section, kept | {key: raw[key]}).fault == fault:
+                kept[key] = raw[key]
+        made = salvage(type_.section, kept)
+    return cast(_T, made)
