@@ -6,7 +6,7 @@ the switch gets has always been stored, and what was refused has changed nothing
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import islice
 
@@ -37,6 +37,7 @@ from .features.loading import LoadedFeatures
 from .features.tasks import RunningFeature
 from .features.watchdog import WATCHDOG
 from .health import SourceLink
+from .sources import Cloud
 from .state import quotas
 from .state.bindings import Bindings, Rows
 from .state.store import Store
@@ -51,7 +52,11 @@ _SWITCH_PATIENCE = 10.0
 
 
 class Engine:
-    """Make one, `submit` to it at any time, and `run` it once the desired state is known."""
+    """The store, the dataplane, the reconciler and the features of one agent, put together.
+
+    Sources see it as a `StateSink`, and the routes that only read as a `View`. Submit to it at any
+    time, and `run` it once the desired state is known.
+    """
 
     def __init__(self, config: Config, store: Store, loaded: LoadedFeatures) -> None:
         contents = store.load()
@@ -68,6 +73,8 @@ class Engine:
         self.read_only: str | None = None
         # The link to that source, which keeps it up to date.
         self.source: SourceLink | None = None
+        # Whom commands may ask about other hosts' ports.
+        self.cloud: Cloud | None = None
         self.reconciler = Reconciler(config, self.dataplane, self.keeper)
         self.switch = self.reconciler.switch
         self.records = self.reconciler.records
@@ -110,6 +117,28 @@ class Engine:
         except DecodeError as error:
             raise self._store.damaged(f"a binding cannot be read: {error}") from None
 
+    def attach(self, link: SourceLink, cloud: Cloud) -> None:
+        """A source owns the state from now on, so the store is only a cache of it."""
+        self.source, self.cloud = link, cloud
+        self.keeper.is_cache = True
+
+    def caught_up(self) -> None:
+        """The source has sent all that it knows."""
+        self.keeper.caught_up()
+
+    def local_ports(self) -> Collection[str]:
+        return self.planner.ports.keys()
+
+    def established_ports(self) -> set[str]:
+        """The ports that have been complete on this host, also before a restart."""
+        return set(self.keeper.established)
+
+    def device_count(self) -> int:
+        return len(self.dataplane.devices.port_ids())
+
+    def switch_is_alive(self) -> bool:
+        return self.reconciler.liveness.check().connected
+
     async def submit(self, make: Callable[[State], Change], *, check: bool = True) -> Change:
         """Stores a change and starts on it. Without `check`, what is wrong in it fails closed."""
         # A caller who gives up must not leave a change stored but not applied.
@@ -141,6 +170,13 @@ class Engine:
                     )
         finally:
             done.cancel()
+
+    async def provider_lane_sent(self) -> None:
+        """Waits for the provider lane alone, where `settled` also waits for queued removals."""
+        while self.in_control.is_set() and self.dataplane.has_urgent:
+            await asyncio.sleep(0.002)
+        async with self.writing:
+            pass
 
     @property
     def tunnel_entries(self) -> Set[TunnelEntry]:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .sources import Cloud
-
 _SLOW_ANSWER = 10.0
 
 
@@ -38,8 +36,6 @@ class SourceLink(Link):
         super().__init__()
         self.name = name
         self.unsent_reports = unsent_reports
-        # Whom commands may ask about other hosts' ports.
-        self.cloud: Cloud | None = None
         self.last_sync: float | None = None
         self._in_sync = False
 

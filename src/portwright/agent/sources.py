@@ -1,9 +1,49 @@
-"""What the agent may ask of a source that knows more than this host's state, such as Neutron."""
+"""What the agent and a source of its state, such as Neutron, may ask of each other."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple, Protocol
 
-from portwright.model import AddressGroup, Port, SecurityGroup
+from portwright.model import AddressGroup, Change, Key, Port, SecurityGroup, State, StateObject
+
+from .config import Config
+from .dataplane.tunnels import TunnelEntry
+from .health import SourceLink
+from .switch.port_status import Records
+
+
+class StateSink(Protocol):
+    """The agent as a source sees it: it takes changes, and tells how far the switch has come."""
+
+    config: Config
+    state: State
+    records: Records
+    in_control: asyncio.Event
+
+    def attach(self, link: SourceLink, cloud: "Cloud") -> None: ...
+
+    def caught_up(self) -> None: ...
+
+    async def submit(self, make: Callable[[State], Change], *, check: bool = True) -> Change: ...
+
+    async def put(self, objects: Iterable[StateObject], *, check: bool = True) -> Change: ...
+
+    @property
+    def tunnel_entries(self) -> Set[TunnelEntry]: ...
+
+    async def change_tunnels(self, changes: Mapping[TunnelEntry, bool]) -> None: ...
+
+    async def settled(self, keys: Sequence[Key] | None = None) -> None: ...
+
+    async def provider_lane_sent(self) -> None: ...
+
+    def local_ports(self) -> Collection[str]: ...
+
+    def established_ports(self) -> set[str]: ...
+
+    def device_count(self) -> int: ...
+
+    def switch_is_alive(self) -> bool: ...
 
 
 class CloudPort(NamedTuple):

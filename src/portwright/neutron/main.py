@@ -22,7 +22,6 @@ from .config.log import start_logging
 from .config.policy_files import read_policy
 from .config.redact import without_credentials
 from .config.stock import Settings
-from .lookup import NeutronLookup
 from .report.agent_state import agent_state
 from .rpc.objects import Fields
 from .source import Source
@@ -77,8 +76,6 @@ async def _agent(setup: Setup) -> None:
         has_state = bool(engine.state.ports)
         await mark_adoption(config, settings, found, owner, has_state=has_state)
         source = Source(engine, server, settings, setup.adapters, report)
-        assert engine.source is not None
-        engine.source.cloud = NeutronLookup(server)
         attacher = Attacher(engine)
         source.listeners.append(attacher.follow)
         source.devices_changed({i.iface_id or "": True for i in found.interfaces})

@@ -12,10 +12,10 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.agent.health import SourceLink
 from portwright.agent.retry import retry
+from portwright.agent.sources import StateSink
 from portwright.model import Change, StateObject, key_of
 
 from .adapter import Adapter, PortChanged, Push
@@ -24,6 +24,7 @@ from .adapter.task import AdapterTask
 from .config.stock import Settings
 from .errors import Refused, Unreachable
 from .l2pop.tunnels import Tunnels
+from .lookup import NeutronLookup
 from .report.agent_state import AGENT_TYPE, Heartbeat
 from .report.port_status import Reporter
 from .rpc.objects import OF_GROUP, PORT, RULE, Fields, Resource
@@ -62,7 +63,7 @@ class Source:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: StateSink,
         server: "Server",
         settings: Settings,
         adapters: Adapters,
@@ -75,8 +76,8 @@ class Source:
         self._settings = settings
         self._wake, self._gap, self._in_sync = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._spread = 0.0
-        self._health = engine.source = SourceLink("Neutron", lambda: self._reporter.unsent)
-        engine.keeper.is_cache = True
+        self._health = SourceLink("Neutron", lambda: self._reporter.unsent)
+        engine.attach(self._health, NeutronLookup(server))
         self._desired = desired = DesiredState(engine.config, settings, adapters)
         self._cache = desired.cache
         self._fetcher = Fetcher(server, self._cache, engine.config, self._wake.set)
@@ -176,7 +177,7 @@ class Source:
         for listener in self.listeners:
             listener(ports if self.known.is_set() else None)
         if not self.known.is_set():
-            self._engine.keeper.caught_up()
+            self._engine.caught_up()
         self.known.set()
         if self._desired.has_work:
             self._wake.set()

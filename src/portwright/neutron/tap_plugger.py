@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from portwright.agent.engine import Engine
+from portwright.agent.sources import StateSink
 from portwright.binding import BadBinding, Binding, Host
 from portwright.model import Port
 from portwright.plug import Machine, Misfit, PlugError, Step, TapDevice, Vif, plug, unplug
@@ -57,17 +57,17 @@ class Attacher:
     never finishes fails that port and no other.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: StateSink) -> None:
         self._engine = engine
         self._attachments: dict[str, _Attachment] = {}
         self._changed = asyncio.Event()
         # A port that was deleted while the agent was away is in the stored state, for now.
-        self._wanted = self._vendor_ports(engine.planner.ports)
+        self._wanted = self._vendor_ports(engine.local_ports())
         self._add_new()
 
     def follow(self, changed: Collection[str] | None = None) -> None:
         """Call it with the ids of the local ports that have changed, or None if any may have."""
-        for id_ in {*self._wanted, *self._engine.planner.ports} if changed is None else changed:
+        for id_ in {*self._wanted, *self._engine.local_ports()} if changed is None else changed:
             was_wanted = self._wanted.pop(id_, None) is not None
             self._wanted |= self._vendor_ports([id_])
             if was_wanted != (id_ in self._wanted):
@@ -88,7 +88,7 @@ class Attacher:
 
     def _vendor_ports(self, ids: Iterable[str]) -> dict[str, Port]:
         state = self._engine.state
-        ports = (state.ports.get(id_) for id_ in ids if id_ in self._engine.planner.ports)
+        ports = (state.ports.get(id_) for id_ in ids if id_ in self._engine.local_ports())
         return {
             port.id: port
             for port in ports

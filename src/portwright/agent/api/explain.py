@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from portwright.agent.config import Config
 from portwright.agent.dataplane.resolve import resolve
-from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.model import Direction, Ethertype, Port, parse_protocol
 from portwright.ovsdb import OvsdbError
@@ -34,6 +33,7 @@ from portwright.policy import (
 )
 
 from .switch_trace import Journey, read_journey
+from .view import View
 
 PortNumber = Annotated[int, Meta(ge=0, le=65535)]
 _Byte = Annotated[int, Meta(ge=0, le=255)]
@@ -61,27 +61,27 @@ class Question(Struct, frozen=True, forbid_unknown_fields=True):
     trace: bool = False
 
 
-async def explain(engine: Engine, question: Question) -> dict[str, Any]:
+async def explain(agent: View, question: Question) -> dict[str, Any]:
     """Raises `ValueError` for a question that describes no packet."""
     packet = _packet(question)
-    port = engine.state.ports[question.port]
-    verdict = _closure(engine, port.id) or _judge(engine.config, engine.directory, port, packet)
+    port = agent.state.ports[question.port]
+    verdict = _closure(agent, port.id) or _judge(agent.config, agent.directory, port, packet)
     answer: dict[str, Any] = msgspec.to_builtins(verdict)
-    record = engine.records.ports.get(port.id)
+    record = agent.records.ports.get(port.id)
     answer |= {"port": port.id, "direction": packet.direction, "packet": str(packet)}
     answer |= {"phase": record.phase if record else None, "host": port.host_id}
     answer |= {"switch": None, "extensions": []}
     try:
-        journey = await _journey(engine, port.id, packet)
+        journey = await _journey(agent, port.id, packet)
     except (OvsdbError, OSError) as error:
         if question.trace:
             raise AgentError(f"the switch cannot be asked: {error}") from None
         return answer
     if journey is not None:
-        answer["switch"] = {"outcome": journey.outcome, "summary": _summary(engine, port, journey)}
+        answer["switch"] = {"outcome": journey.outcome, "summary": _summary(agent, port, journey)}
         answer["extensions"] = journey.effects
     if question.trace:
-        answer["trace"] = _trace(engine, port.id, journey, verdict)
+        answer["trace"] = _trace(agent, port.id, journey, verdict)
     return answer
 
 
@@ -120,10 +120,10 @@ def _address(text: str) -> Prefix:
     return parse_prefix(text)
 
 
-def _closure(engine: Engine, port_id: str) -> Verdict | None:
+def _closure(agent: View, port_id: str) -> Verdict | None:
     """Why this host keeps the port closed, if it does."""
-    local = engine.planner.ports.get(port_id)
-    cause = (local and local.error) or engine.manager.consequence(port_id).closed_by
+    local = agent.planner.ports.get(port_id)
+    cause = (local and local.error) or agent.manager.consequence(port_id).closed_by
     return Verdict("deny", "closed", f"the port is closed: {cause}") if cause else None
 
 
@@ -144,47 +144,47 @@ def _judge(config: Config, directory: Directory, port: Port, packet: Packet) -> 
     )
 
 
-async def _journey(engine: Engine, port_id: str, packet: Packet) -> Journey | None:
+async def _journey(agent: View, port_id: str, packet: Packet) -> Journey | None:
     """Follows the packet through this port's own direction, without sending anything."""
-    manager = engine.manager
+    manager = agent.manager
     if (plugged := manager.ports.get(port_id)) is None:
         return None
-    if not engine.switch_answers:
+    if not agent.switch_answers:
         raise OvsdbError("it does not answer")
     flow = _trace_flow(manager, plugged, packet)
-    output = await engine.switch.appctl("ofproto/trace", engine.config.bridge, flow)
+    output = await agent.switch.appctl("ofproto/trace", agent.config.bridge, flow)
     return read_journey(manager, output, packet.direction)
 
 
-def _summary(engine: Engine, port: Port, journey: Journey) -> str:
+def _summary(agent: View, port: Port, journey: Journey) -> str:
     if journey.outcome == "passed":
         return "the switch passes it"
     if journey.outcome == "redirected":
         return journey.effects[-1]
     if journey.outcome == "taken":
         return f"{journey.by} takes it"
-    return "; ".join(filter(None, (f"{journey.by} drops it", _lag(engine, port.id))))
+    return "; ".join(filter(None, (f"{journey.by} drops it", _lag(agent, port.id))))
 
 
-def _lag(engine: Engine, port_id: str) -> str | None:
-    plugged = engine.manager.ports.get(port_id)
+def _lag(agent: View, port_id: str) -> str | None:
+    plugged = agent.manager.ports.get(port_id)
     if plugged is None:
         return "the port is not up, so it has no flows"
     if plugged.port.provider_rules is not None:
         return "the port has only its provider rules so far"
-    if any(map(len, engine.planner.backlog([("ports", port_id)]))):
+    if any(map(len, agent.planner.backlog([("ports", port_id)]))):
         return "some of the port's rules are still in the queue"
     return None
 
 
-def _trace(engine: Engine, port_id: str, journey: Journey | None, policy: Verdict) -> Any:
+def _trace(agent: View, port_id: str, journey: Journey | None, policy: Verdict) -> Any:
     """A packet that an extension redirects or takes has not been denied."""
     verdict = "deny" if journey is None or journey.outcome == "dropped" else "allow"
     return {
         "verdict": verdict,
         "agrees": verdict == policy.verdict,
         "path": journey.path if journey else [],
-        "note": _lag(engine, port_id),
+        "note": _lag(agent, port_id),
     }
 
 

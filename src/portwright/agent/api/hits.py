@@ -3,29 +3,30 @@
 import asyncio
 from typing import Any
 
-from portwright.agent.engine import Engine
 from portwright.agent.errors import NotFound
 from portwright.functions.rules import EgressRules, IngressRules
 from portwright.openflow import Connection, FlowEntry
 from portwright.policy import clause_of, describe_rule, rule_name
 
+from .view import View
+
 _RULES_AT_ONCE = 500
 
 
-async def rule_hits(engine: Engine, connection: Connection, group_id: str | None) -> dict[str, Any]:
+async def rule_hits(agent: View, connection: Connection, group_id: str | None) -> dict[str, Any]:
     """A rule that has no flow in the switch has `None` for its counters."""
-    groups = engine.state.security_groups
+    groups = agent.state.security_groups
     if group_id is not None and group_id not in groups:
         raise NotFound(f"there is no security group '{group_id}'")
     chosen = [group for id_, group in sorted(groups.items()) if group_id in (None, id_)]
     entries: dict[bytes, FlowEntry] = {}
     for table in (EgressRules.rules, IngressRules.rules):
-        dumped = await connection.dump_flows(engine.manager.layout.numbers[table])
+        dumped = await connection.dump_flows(agent.manager.layout.numbers[table])
         entries |= {entry.key: entry for entry in dumped}
     rows = []
     for group in chosen:
         for index, rule in enumerate(group.rules):
-            keys = engine.manager.compiler.keys_of(clause_of(group.id, rule))
+            keys = agent.manager.compiler.keys_of(clause_of(group.id, rule))
             flows = [entries[key] for key in keys if key in entries]
             rows.append(
                 {

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from portwright.agent.engine import Engine
 from portwright.agent.errors import NotFound
 from portwright.functions import Forwarding
 from portwright.model import Port, protocol_name
@@ -12,12 +11,14 @@ from portwright.openflow.match import written_fields
 from portwright.pipeline import DESTINATION, NETWORK
 from portwright.policy import format_mac
 
+from .view import View
+
 _CONNECTION = re.compile(r"^(\w+),orig=\((.*?)\),reply=.*?(?:state=(\w+).*)?$", re.MULTILINE)
 
 
-async def learned_macs(engine: Engine, switch: Connection, network: str | None) -> dict[str, Any]:
+async def learned_macs(agent: View, switch: Connection, network: str | None) -> dict[str, Any]:
     """MACs that the state names are not learned, and so are not listed."""
-    manager, rows = engine.manager, []
+    manager, rows = agent.manager, []
     for entry in await switch.dump_flows(manager.layout.numbers[Forwarding.learned]):
         terms = decode_match(split_key(entry.key)[2])
         learned_on = manager.read_registers(terms).get(NETWORK)
@@ -36,13 +37,13 @@ async def learned_macs(engine: Engine, switch: Connection, network: str | None) 
     return {"macs": sorted(rows, key=lambda row: (str(row["network"]), row["mac"]))}
 
 
-async def connections(engine: Engine, port: Port) -> dict[str, Any]:
-    zone = engine.manager.port_number(port.id)
-    if zone is None or port.id not in engine.manager.ports:
+async def connections(agent: View, port: Port) -> dict[str, Any]:
+    zone = agent.manager.port_number(port.id)
+    if zone is None or port.id not in agent.manager.ports:
         raise NotFound(f"port '{port.id}' is not up on this host, so it has no connections here")
     rows = []
     for protocol, ends, state in _CONNECTION.findall(
-        await engine.switch.dpctl("dump-conntrack", f"zone={zone}")
+        await agent.switch.dpctl("dump-conntrack", f"zone={zone}")
     ):
         first = dict(pair.split("=", 1) for pair in ends.split(","))
         rows.append(

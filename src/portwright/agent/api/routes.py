@@ -190,12 +190,11 @@ class Api:
         """For a port that only the cloud knows, the error says which host has it."""
         engine = self._engine
         interfaces = engine.dataplane.devices.interfaces
-        cloud = engine.source.cloud if engine.source else None
         found = matching_ports(engine.state, interfaces, word, careful=careful)
-        if cloud is None or any(port.id in engine.planner.ports for port in found):
+        if engine.cloud is None or any(port.id in engine.planner.ports for port in found):
             return only(found, "ports", word)
         with suppress(AgentError):
-            found = [each.port for each in await cloud.find_ports(word)] or found
+            found = [each.port for each in await engine.cloud.find_ports(word)] or found
         raise NotFound(elsewhere(only(found, "ports", word), engine.config.host))
 
     def _named(self, kind: Kind, word: str | None) -> str | None:

@@ -68,7 +68,7 @@ class _Trace:
 
     def __init__(self, engine: Engine, question: TraceQuestion) -> None:
         self._engine = engine
-        self._cloud = engine.source.cloud if engine.source else None
+        self._cloud = engine.cloud
         self._question = question
         self._unchecked: list[str] = []
 

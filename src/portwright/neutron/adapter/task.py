@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from portwright.agent.engine import Engine
 from portwright.agent.features.tasks import TimeShare, run_watched
 from portwright.agent.retry import retry
+from portwright.agent.sources import StateSink
 from portwright.model import Change, Key, State, StateObject, key_of
 from portwright.neutron.rpc.objects import Fields
 from portwright.neutron.sync.adapted import CacheLookup
@@ -38,7 +38,7 @@ class AdapterTask:
         self,
         feature: str,
         adapter: Adapter,
-        engine: Engine,
+        engine: StateSink,
         server: "Server",
         desired: DesiredState,
         wake: Callable[[], None],

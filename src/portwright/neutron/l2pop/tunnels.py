@@ -8,9 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from portwright.agent.dataplane.tunnels import FdbEntry, Peer, TunnelEntry
-from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.agent.retry import retry
+from portwright.agent.sources import StateSink
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.rpc.objects import Fields
 
@@ -33,7 +33,7 @@ class Tunnels:
     `refused` says that the server did not accept this host's last announcement.
     """
 
-    def __init__(self, engine: Engine, server: "Server") -> None:
+    def __init__(self, engine: StateSink, server: "Server") -> None:
         self.unasked: set[str] = set()
         self.refused = False
         self._engine = engine

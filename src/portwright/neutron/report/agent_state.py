@@ -7,9 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from portwright.agent.config import Config
-from portwright.agent.engine import Engine
 from portwright.agent.health import SourceLink
 from portwright.agent.retry import retry
+from portwright.agent.sources import StateSink
 from portwright.neutron.config.stock import Settings
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.rpc.objects import Fields
@@ -63,7 +63,7 @@ class Heartbeat:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: StateSink,
         server: "Server",
         state: Fields,
         health: SourceLink,
@@ -101,7 +101,7 @@ class Heartbeat:
             in_doubt = False
 
     async def _beat(self) -> str:
-        if self._engine.reconciler.liveness.check().connected:
+        if self._engine.switch_is_alive():
             return await self._report()
         # Falling silent keeps the server from binding ports to a host whose switch is dead.
         with self._health.asking():
@@ -110,7 +110,7 @@ class Heartbeat:
         return "alive"
 
     async def _report(self, **more: object) -> str:
-        devices = {"devices": len(self._engine.switch.devices.port_ids())}
+        devices = {"devices": self._engine.device_count()}
         configurations = {"configurations": self._state["configurations"] | devices}
         with self._health.asking():
             status = await self._server.report_state(self._state | configurations | more)

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from portwright.agent.dataplane.planner import Phase
-from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.agent.retry import retry
+from portwright.agent.sources import StateSink
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.l2pop.tunnels import Tunnels
 from portwright.neutron.sync.desired_state import DesiredState
@@ -36,7 +36,12 @@ class Reporter:
     """Follows the ports' phases and Neutron's view of them, and sends the reports that are due."""
 
     def __init__(
-        self, engine: Engine, server: "Server", tunnels: Tunnels, desired: DesiredState, batch: int
+        self,
+        engine: StateSink,
+        server: "Server",
+        tunnels: Tunnels,
+        desired: DesiredState,
+        batch: int,
     ) -> None:
         self._engine = engine
         self._server = server
@@ -50,7 +55,7 @@ class Reporter:
         self._failing: set[str] = set()
         self._held: dict[str, float] = {}
         # The ports that worked before this start, until each has been seen to work again.
-        self._restored = set(engine.keeper.established)
+        self._restored = engine.established_ports()
         self._restored_networks: set[str] = set()
         # For each port that is arriving early, whether its rules are loaded.
         self._arrivals: dict[str, bool] = {}
@@ -122,13 +127,9 @@ class Reporter:
 
     async def _await_provider_lane(self) -> None:
         """A port's early rules may have arrived only just now. They go in before it is reported."""
-        engine = self._engine
         with suppress(TimeoutError):
             async with asyncio.timeout(_PROVIDER_LANE_TIMEOUT):
-                while engine.in_control.is_set() and engine.dataplane.has_urgent:
-                    await asyncio.sleep(0.002)
-                async with engine.writing:
-                    pass
+                await self._engine.provider_lane_sent()
 
     def _ready(self) -> list[str]:
         ready = [id_ for id_ in self._pending.up if id_ not in self._pending.down]
