@@ -162,7 +162,8 @@ class PacketEvent(Struct, frozen=True):
     """A packet that one of the function's flows sent to the agent.
 
     `dropped_by` names the function that dropped it, if it comes from a `Drops` table. `explain`
-    gives the port's policy's verdict on a packet.
+    gives the port's policy's verdict on a packet, and `explain_group` the verdict if the port had
+    only one of its groups.
     """
 
     topic: str
@@ -170,6 +171,7 @@ class PacketEvent(Struct, frozen=True):
     port: BoundPort
     dropped_by: str | None
     explain: Callable[[Packet], Verdict]
+    explain_group: Callable[[Packet, str], Verdict] | None = None
 
 
 class Answer(Struct, frozen=True):

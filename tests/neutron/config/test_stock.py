@@ -101,7 +101,7 @@ def test_the_stock_files_alone_say_whether_groups_are_enforced(values, enforced)
     [
         ("baremetal_smartnic", "true", "smart-nic"),
         ("tunnel_types", "stt", "stt tunnels"),
-        ("extensions", "qos, log", "extension log"),
+        ("extensions", "qos, local_ip", "extension local_ip"),
         ("firewall_driver", "acme", "the firewall driver acme"),
         ("resource_provider_bandwidths", "br-ex:1:1", "guaranteed bandwidth"),
     ],

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import cast
 
+from msgspec.structs import replace
+
 from portwright import openflow
 from portwright.agent.config import Config
 from portwright.agent.dataplane.dataplane import Dataplane
@@ -28,7 +30,7 @@ from portwright.pipeline import (
 )
 from portwright.pipeline.manager.compiler import cause_of
 from portwright.pipeline.registers import DROPPED_IN
-from portwright.policy import decide
+from portwright.policy import Packet, Verdict, decide
 
 log = logging.getLogger(__name__)
 
@@ -128,13 +130,19 @@ class PacketHandler:
         if isinstance(tables.get(packet.table), Drops):
             dropper = tables.get(cast(int, registers[DROPPED_IN]))
             dropped_by = dropper.owner if dropper else None
-        explain = partial(
+        policy = plugged.port.policy
+        judge = partial(
             decide,
-            plugged.port.policy,
             directory=self._dataplane.directory,
             filter_multicast=self._config.firewall.filter_multicast,
         )
-        return PacketEvent(topic, packet.frame, plugged.port, dropped_by, explain)
+
+        def explain_group(judged: Packet, group: str) -> Verdict:
+            alone = tuple(ranked for ranked in policy.groups if ranked.group == group)
+            return judge(replace(policy, groups=alone), judged)
+
+        explain = partial(judge, policy)
+        return PacketEvent(topic, packet.frame, plugged.port, dropped_by, explain, explain_group)
 
     def _is_current(self, port: BoundPort) -> bool:
         """A packet may arrive just after one of its port's groups has left the state."""

@@ -1,8 +1,11 @@
-"""The connection log."""
+"""The connection log: for the ports that settings name, and for Neutron's log objects."""
 
 from portwright.feature import Feature
 
 from .functions import CONNECTION_LOG, LogSettings
+from .security_groups import SecurityGroupLog
+
+__all__ = ["ConnectionLog", "SecurityGroupLog"]
 
 
 class ConnectionLog(Feature):

@@ -1,7 +1,7 @@
 """A rate-limited log of accepted and dropped connections, with the rule that decided."""
 
-from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -29,6 +29,8 @@ from portwright.pipeline import (
     parse_frame,
 )
 
+MAX_RATE = 1000
+
 
 class LogSettings(Settings, frozen=True):
     """With no `ports` and no `groups`, every filtered port is logged."""
@@ -36,28 +38,34 @@ class LogSettings(Settings, frozen=True):
     events: tuple[Literal["accept", "drop"], ...] = ("accept", "drop")
     ports: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
-    rate: Annotated[int, Meta(ge=1, le=1000)] = 10
-    burst: Annotated[int, Meta(ge=1, le=1000)] = 25
+    rate: Annotated[int, Meta(ge=1, le=MAX_RATE)] = 10
+    burst: Annotated[int, Meta(ge=1, le=MAX_RATE)] = 25
 
 
-class _ConnectionLog(Function):
+class LogFunction(Function):
+    """Sends a port's new connections and drops to the agent, and puts each into words."""
+
     slot = Slot.POSTFILTER
     role = Role.WATCH
-    settings_type = LogSettings
-    settings: LogSettings
+    # Any settings that have `rate` and `burst`.
+    settings: Any
     firewall: ClassVar[type[EgressFirewall | IngressFirewall]]
 
     accepted = Table(miss=NEXT)
     dropped = Drops()
 
+    def events(self, port: BoundPort) -> Sequence[str]:
+        """Which of "accept" and "drop" are logged for the port."""
+        raise NotImplementedError
+
     def port_flows(self, port: BoundPort) -> Iterator[Flow]:
-        if not self._logs(port):
+        if port.policy.filtering is Filtering.NONE or not (events := self.events(port)):
             return
         settings, here = self.settings, [on_port(port), COPIED.eq(0)]
-        if "accept" in settings.events:
+        if "accept" in events:
             send = SendToAgent("accept", settings.rate, settings.burst)
             yield self.accepted.flow([*here, self.firewall.admitted.eq(1)], send, NEXT)
-        if "drop" in settings.events:
+        if "drop" in events:
             send = SendToAgent("drop", settings.rate, settings.burst)
             yield from (self.dropped.flow([*here, family], send) for family in (IPV4, IPV6))
 
@@ -91,12 +99,15 @@ class _ConnectionLog(Function):
             },
         )
 
-    def _logs(self, port: BoundPort) -> bool:
+
+class _ConnectionLog(LogFunction):
+    settings_type = LogSettings
+    settings: LogSettings
+
+    def events(self, port: BoundPort) -> Sequence[str]:
         ports, groups = self.settings.ports, self.settings.groups
-        if port.policy.filtering is Filtering.NONE:
-            return False
         named = port.id in ports or any(ranked.group in groups for ranked in port.policy.groups)
-        return named or not (ports or groups)
+        return self.settings.events if named or not (ports or groups) else ()
 
 
 class EgressLog(_ConnectionLog):
