@@ -256,3 +256,28 @@ def test_a_port_that_has_been_complete_is_plugged_again_as_complete(slow_host, r
     submit(host, group("g", *many_rules(3000), SSH))
     assert "provider" not in plug(host, "a", "complete")["timeline"]
     assert enters(host, 12_999)
+
+
+def test_revocations_wait_for_no_rate_and_leave_the_ports_other_rules_queued(slow_host):
+    host = slow_host()
+    wide, web = allow("ingress", "udp", 1, 5000), allow("ingress", "tcp", 80)
+    host.wires["a"].plug()
+    host.load(port("a", "g", "big"), group("g", SSH, web, wide), group("big"))
+    host.agent.apply(state(group("big", *BALLAST)), wait=False)
+    narrow = [allow("ingress", "udp", number) for number in range(1, 2001)]
+
+    def passes(make, number):
+        return host.passes(ROUTER, make(R, A, number, next(_source_ports)))
+
+    assert passes(frames.tcp, 22)
+    assert passes(frames.udp, 5000)
+    wires = host.wires[ROUTER], host.wires["a"]
+    with host.box.stream(*wires, lambda data: frames.udp(R, A, 2000, payload=data)) as kept:
+        kept.wait(10)
+        host.agent.apply(state(group("g", web, *narrow)))
+        kept.wait(10)
+    host.box.settle()
+    assert kept.lost == []
+    asked = (frames.tcp, 22), (frames.udp, 5000), (frames.tcp, 80), (frames.udp, 1)
+    assert [passes(*each) for each in asked] == [False, False, True, True]
+    assert host.agent.port("a")["pending"] > 10_000

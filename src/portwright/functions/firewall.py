@@ -88,9 +88,9 @@ class _Firewall(Function):
 
     secured = Register()
     stateful = Register()
-    portless = Register()
+    portless = Register()  # An SCTP packet whose ports conntrack does not know.
     alone = Register()  # The packet belongs to no connection, and must not open one.
-    # The rules admitted this packet as the start of something: a connection, or itself alone.
+    # The rules admitted this packet, either as a connection's first or without conntrack.
     admitted = Register(public=True)
 
     def serves(self, port: BoundPort) -> bool:
@@ -135,9 +135,9 @@ class _Firewall(Function):
         untracked = Call(self.own.judge), Goto(self.verdicts)
         for family in FAMILIES.values():
             if self.direction == INGRESS:
-                # Conntrack would copy a flood into every receiver's zone.
-                # Unfiltered, it needs no allow; but anyone can put a multicast MAC on a packet,
-                # so the operator's denies still hold.
+                # Floods skip conntrack, which would make an entry in every receiver's zone.
+                # With `filter_multicast` off they need no allow rule. Denies still apply, because
+                # anyone can put a multicast MAC on a packet.
                 default = Set(self.secured, int(self.settings.filter_multicast))
                 yield flow([family, secured, MULTICAST], default, *untracked, priority=200)
             yield flow([family, self.stateful.eq(1)], Track(self.state))
@@ -152,8 +152,9 @@ class _Firewall(Function):
         answered = Call(self.other.judge_reply), Goto(self.replies)
         yield flow([reply, _marked(self.other.direction)], *answered, priority=300)
         yield flow([forward, related, _marked(self.direction)], *by_connection, priority=200)
-        # On its way up from the kernel, an ICMP error about a reply loses its connection's
-        # addresses and ports. A server's path MTU depends on these errors, so the mark must do.
+        # The kernel datapath gives OVS no addresses or ports for the connection of an ICMP error
+        # about a reply. A server needs these errors to find its path MTU, so one passes if its
+        # connection was once admitted.
         for version, target in _CONNECTION_TARGETS.items():
             blank = FAMILIES[version], target.eq(0)
             yield flow([forward, related, _marked(self.direction), *blank], DONE, priority=250)

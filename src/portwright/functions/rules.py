@@ -65,7 +65,7 @@ class _Rules(Function):
 
     verdict = Register(2, public=True)
     original = Register()  # Look at the connection's first packet, not at this one.
-    reply = Register()  # That view leaves the MACs alone, so they are the other way round.
+    reply = Register()  # OVS does not swap a reply's MACs as it does the addresses.
     group = Label(18)
     action = Register(2)
     remote = Label(18)
@@ -97,7 +97,8 @@ class _Rules(Function):
         if port.provider_rules is None:
             yield self.judge.flow([here], start, *self._ask_groups(port))
             return
-        # Whatever the port's default, it is closed until its whole policy is in.
+        # Until its whole policy is in, a port denies what no provider rule allows, even if its
+        # port security is off.
         for view, match in self._views():
             yield self.judge.flow([here, *match], self._decide["deny"], Call(self.provider, view))
         for rank, clause in port.provider_rules:
@@ -113,7 +114,7 @@ class _Rules(Function):
                 asked = self.group.eq(_page_label(group.id, number)), self.action.eq(value)
                 yield self.groups.flow([*asked, self._undecided, *match], *calls)
         # Only its first fragment shows a datagram's ports, even after the userspace conntrack.
-        # The others pass wherever it might, and make no datagram if it was dropped.
+        # So later fragments pass wherever the first might. If that is dropped, they are useless.
         for rule_set, version, protocol in sorted(group.fragmentable, key=repr):
             if rule_set.direction == self.direction:
                 match = [FAMILIES[version], fields.IP_PROTO.eq(protocol), LATER_FRAGMENT]
@@ -176,7 +177,7 @@ class _Rules(Function):
             if value is not None:
                 match.append(field.eq(value))
         if low == 0 and clause.rule_set.action == "deny":
-            match.append(NOT_LATER_FRAGMENT)  # Those all look like type 0.
+            match.append(NOT_LATER_FRAGMENT)  # OVS reads a later fragment as ICMP type 0.
         return [match]
 
 

@@ -27,7 +27,10 @@ Address = tuple[Prefix, int | None]
 
 
 class Directory:
-    """Answers who is in a remote and what a port's policy is, at a cost that follows changes."""
+    """The desired state, indexed to tell who is in a remote and what a port's policy is.
+
+    Applying a change costs in proportion to the change, not to the state.
+    """
 
     def __init__(
         self, objects: Iterable[StateObject] = (), *, security_groups: bool = True
@@ -44,7 +47,8 @@ class Directory:
         """Applies the change. Returns the addresses that joined (`True`) or left each remote."""
         put = set(map(key_of, change.put))
         keys = put.union(change.remove)
-        # A group that comes or goes takes all its members along, whoever lists it.
+        # Ports may list a group that does not exist. They all join when it is created, and all
+        # leave when it is deleted.
         flipping = [
             Remote("security_groups", id_)
             for kind, id_ in keys
@@ -82,6 +86,7 @@ class Directory:
         return self.summary(self.state.security_groups[group]).outline
 
     def summary(self, group: SecurityGroup) -> GroupSummary:
+        """The group may also be a new version that the state does not have yet."""
         known = self._summaries.get(group.id)
         if known is None or known.group is not group:
             known = self._proposed.get(group.id)
@@ -107,7 +112,7 @@ class Directory:
         return warnings
 
     def warnings(self, group: str) -> tuple[str, ...]:
-        """The group's rules that fail closed, and the remotes that it names in vain."""
+        """The group's rules that fail closed, and the remotes it names that are missing."""
         _, outline, _, warnings = self.summary(self.state.security_groups[group])
         for remote in dict.fromkeys(s.remote for s in outline.rule_sets if s.remote):
             target = self.state.get(remote)

@@ -95,7 +95,8 @@ def rule_name(rule: Rule, index: int) -> str:
 
 
 def _in_order(rule_sets: set[RuleSet]) -> tuple[RuleSet, ...]:
-    # Sets with no remote go first: a hit in one spares the look at the address.
+    # Sets with no remote go first. After a hit in one, the datapath's cached flow need not match
+    # the remote address, so it serves more packets.
     return tuple(sorted(rule_sets, key=lambda s: (s.remote or (), s[:3])))
 
 

@@ -47,6 +47,8 @@ class TooManyDenies(Exception):
 
 
 class _Candidate(NamedTuple):
+    """A page that a port would like to ask. The lowest `urgency` gets its lookups first."""
+
     urgency: tuple[bool, bool, int, int]
     page: Page
     cost: int
@@ -54,6 +56,7 @@ class _Candidate(NamedTuple):
 
 
 def needed(groups: Iterable[GroupSummary], direction: Direction) -> int:
+    """What all pages of these groups would cost."""
     return sum(candidate.cost for group in groups for candidate in _candidates(group, direction))
 
 

@@ -14,8 +14,11 @@ _HOP_BY_HOP, _ROUTING, _AUTHENTICATION, _OPTIONS = 0, 43, 51, 60
 
 
 class Packet(Struct, frozen=True):
-    """`local` is the VM's end and `remote` the other. What is `None` is taken to be ordinary:
-    a valid address of the port, a client's source port, and a remote MAC that no rule names."""
+    """A packet's headers, as seen from one port. `local` is the VM's end, and `remote` the other.
+
+    A field that is `None` is taken to be ordinary: a valid address of the port, a client's source
+    port, or a remote MAC that no rule names.
+    """
 
     direction: Direction
     protocol: int

@@ -13,6 +13,8 @@ from .prefixes import Prefix, is_multicast, link_local, parse_mac, parse_prefix
 
 
 class Filtering(Enum):
+    """How the firewall judges a port's packets."""
+
     STATEFUL = "stateful"
     STATELESS = "stateless"
     DENIES_ONLY = "denies only"  # Port security is off, but the operator's groups apply.
@@ -20,6 +22,8 @@ class Filtering(Enum):
 
 
 class Source(NamedTuple):
+    """A MAC, and the IP addresses that a port may use with it."""
+
     mac: int
     prefix: Prefix
 
@@ -66,7 +70,7 @@ class PolicyError(Exception):
 def policy_of(
     port: Port, state: State, mandatory: Iterable[SecurityGroup], *, security_groups: bool = True
 ) -> PortPolicy:
-    """`mandatory` are the groups that have an `apply_to`. They hold without `security_groups`."""
+    """Raises `PolicyError`. The `mandatory` groups, with an `apply_to`, are always enforced."""
     if port.fault is not None:
         raise PolicyError(port.fault)
     port_security = port.port_security_enabled and not port.trusted

@@ -8,6 +8,8 @@ WIDTH = {4: 32, 6: 128}
 
 
 class Prefix(Struct, frozen=True, order=True, gc=False):
+    """An IPv4 or IPv6 network. `address` has no host bits."""
+
     version: int
     address: int
     length: int

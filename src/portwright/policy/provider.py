@@ -46,11 +46,15 @@ class ProviderRule(NamedTuple):
 
 
 class ProviderChoice(NamedTuple):
+    """A port's provider rules. `capped` says that some did not fit, and come with the rest."""
+
     rules: tuple[ProviderRule, ...]
     capped: bool
 
 
 class _Candidates(NamedTuple):
+    """The rules of one group that may be provider rules, and the denies that may outrank them."""
+
     group: SecurityGroup
     marked: list[Rule]
     natural: list[Rule]
@@ -58,6 +62,8 @@ class _Candidates(NamedTuple):
 
 
 class ProviderChooser:
+    """Chooses up to `cap` flows of provider rules for a port."""
+
     def __init__(self, services: Iterable[Service] = DEFAULT_SERVICES, cap: int = 256) -> None:
         self.cap = cap
         self._services = [
@@ -156,7 +162,8 @@ def _inline(clause: Clause, directory: Directory) -> Iterator[Clause]:
     if rule_set.remote is None:
         yield replace(clause, rule_set=plain)
         return
-    # A member that counts only with its MAC is left out of an allow, and widens a deny.
+    # A /0 pair is a member only together with its MAC, which a clause cannot match. So an allow
+    # leaves it out, and a deny covers every address.
     members = directory.members(rule_set.remote)
     usable = (prefix for prefix, mac in members if mac is None or rule_set.action == "deny")
     for prefix in sorted(usable):

@@ -23,7 +23,10 @@ _OPENING_TYPES = {4: (8, 13, 15, 17), 6: (128, 139)}
 
 
 class Verdict(Struct, frozen=True):
-    """`rule` is the rule's id, or `#N` for the Nth rule of its group if it has none."""
+    """Whether a port passes a packet, and why.
+
+    `rule` is the deciding rule's id, or `#N` for the Nth rule of its group if it has none.
+    """
 
     verdict: RuleAction
     basis: Basis

@@ -140,7 +140,7 @@ class Planner:
             self._dirty[port_id] = None
 
     def urgent(self) -> Batch:
-        """The provider lane: plugs and unplugs, and each change that a live port must not lag."""
+        """The provider lane's batch: plugs, unplugs, and the first step of each revocation."""
         batch = Batch()
         dirty, self._dirty = self._dirty, {}
         dirty.update((id_, None) for id_ in self._early if self._has_touched_rules(id_))
@@ -193,7 +193,7 @@ class Planner:
                 yield from self.loads.of_remote(Remote(kind, id_))
 
     def _traits(self, key: Key) -> object:
-        """What a port's own flows, or its being open at all, take from another object."""
+        """The parts of another object on which a port's own flows, or its being open, depend."""
         value = self.directory.state.get(key)
         if isinstance(value, SecurityGroup):
             rule_sets = self.directory.outline(value.id).rule_sets

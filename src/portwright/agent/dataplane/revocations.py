@@ -14,7 +14,7 @@ rest goes in one bundle. No I/O happens here.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from portwright.model import TIERS, Direction, Rule, RuleAction
 from portwright.pipeline.subjects import Batch
@@ -32,6 +32,7 @@ from portwright.policy.overlap import (
 from .pending_rules import Counts, PendingGroup, PendingMembers, PendingRules
 
 _Pending: TypeAlias = PendingRules[Any]
+_Kind = TypeVar("_Kind", PendingGroup, PendingMembers)
 _Work: TypeAlias = tuple[_Pending, Any]
 
 # In the time that one flow takes, this many rules can be indexed, or searched for replacements.
@@ -70,15 +71,12 @@ class _Allows(NamedTuple):
     def replacing(self, loss: _Loss) -> Iterable[Any]:
         if self.rule_set.direction != loss.direction or self.tier >= loss.tier:
             return ()
-        if self.rules_name(loss.remote):
+        is_rules = isinstance(self.pending, PendingGroup)
+        if is_rules and loss.remote is not None and self.rule_set.remote == loss.remote:
             return ()
         if not any(meet(span, loss.extent.services) for span in self.services):
             return ()
         return self.items.overlapping(loss.extent)
-
-    def rules_name(self, remote: Remote | None) -> bool:
-        is_rules = isinstance(self.pending, PendingGroup)
-        return is_rules and remote is not None and self.rule_set.remote == remote
 
 
 class Revocation:
@@ -130,7 +128,7 @@ class Revocation:
     def _needs_one_bundle(self) -> bool:
         if self.changes or any(group.changes_pages for group in self._only(PendingGroup)):
             return True
-        rules, members = (_total(self._only(kind)) for kind in (PendingGroup, PendingMembers))
+        rules, members = _total(self._only(PendingGroup)), _total(self._only(PendingMembers))
         mixed = (each.counts for each in self._only(PendingMembers))
         return bool(
             # An old deny must go with the old allow that outranks it, and after the others.
@@ -152,6 +150,7 @@ class Revocation:
         return not any(each.remote == remote and each.stale for each in self._only(PendingMembers))
 
     def _finish(self, batch: Batch, size: int) -> bool:
+        """Takes all that is left as one bundle, once what no packet can reach yet is loaded."""
         losses = self._all_losses(size) if any(p.counts.new_allows for p in self._kept) else []
         if losses and not self._index(size):
             return False
@@ -273,7 +272,7 @@ class Revocation:
     def _askers(self, members: PendingMembers) -> Iterator[PendingGroup]:
         return (group for group in members.groups if group.live or self._stays_live(group))
 
-    def _only(self, kind: Any) -> list[Any]:
+    def _only(self, kind: type[_Kind]) -> list[_Kind]:
         return [each for each in self.pending if isinstance(each, kind)]
 
 
