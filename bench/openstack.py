@@ -12,7 +12,7 @@ from lab.processes import program
 from .openstack_runs import cold, handover, plugging
 from .report import cores, number, write_into
 
-_PAGE = Path(__file__).parents[1] / "docs/openstack.md"
+_PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 _MEASURES = {
     "offer": "DHCP offer (s)",
     "enforced": "Rules in force (s)",
