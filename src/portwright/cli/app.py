@@ -22,6 +22,8 @@ TASKS = {
         "status": "status",
         "trace": "trace",
         "explain": "explain",
+        "watch": "watch",
+        "capture": "watch",
         "peers": "neighbours",
         "macs": "neighbours",
         "connections": "neighbours",

@@ -4,6 +4,7 @@ the agent takes to answer."""
 import json
 import os
 import socket
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -43,31 +44,36 @@ class Client:
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         return json.loads(self._request("POST", route, query, data, None))
 
+    def stream(self, route: str, **query: object) -> Iterator[Any]:
+        """Waits until the agent has accepted the request, and returns its lines of JSON."""
+        with self._connect() as connection:
+            connection.sendall(_head("GET", route, query, 0))
+            reply = connection.makefile("rb")  # It keeps the connection open.
+        if (status := reply.readline()).split()[1:2] != [b"200"]:
+            with reply:
+                _content(status + reply.read())
+        while reply.readline().strip():
+            pass
+
+        def lines() -> Iterator[Any]:
+            with reply, suppress(ConnectionError):
+                yield from (json.loads(line) for line in reply if line.endswith(b"\n"))
+            raise Failed("the agent has stopped")
+
+        return lines()
+
     def _request(
         self, method: str, route: str, query: dict[str, object], body: bytes, timeout: float | None
     ) -> bytes:
-        given = {k: int(v) if isinstance(v, bool) else v for k, v in query.items() if v is not None}
-        target = f"{route}?{urlencode(given, errors='backslashreplace')}"
-        head = f"{method} {target} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
         with self._connect() as connection:
             connection.settimeout(timeout)
             try:
                 with suppress(BrokenPipeError):  # A refusal may come before all is sent.
-                    connection.sendall(head.encode() + body)
+                    connection.sendall(_head(method, route, query, len(body)) + body)
                 reply = b"".join(iter(lambda: connection.recv(1 << 20), b""))
             except OSError as error:
                 raise Failed(f"the agent at {self.path} did not answer: {error}") from None
-        header, _, content = reply.partition(b"\r\n\r\n")
-        try:
-            status = int(header.split()[1])
-            if status < 400 and f"Content-Length: {len(content)}".encode() in header.splitlines():
-                return content
-            answer = json.loads(content)
-        except (IndexError, ValueError):
-            raise Failed("the agent stopped or failed before it answered; see its log") from None
-        if status >= 500:
-            raise Failed(answer["error"])
-        raise Refused(answer)
+        return _content(reply)
 
     def _connect(self) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
@@ -82,6 +88,27 @@ class Client:
                 "socket with --socket or PORTWRIGHT_SOCKET."
             ) from None
         return connection
+
+
+def _head(method: str, route: str, query: dict[str, object], length: int) -> bytes:
+    given = {k: int(v) if isinstance(v, bool) else v for k, v in query.items() if v is not None}
+    target = f"{route}?{urlencode(given, errors='backslashreplace')}"
+    return f"{method} {target} HTTP/1.0\r\nContent-Length: {length}\r\n\r\n".encode()
+
+
+def _content(reply: bytes) -> bytes:
+    """The body of a whole and successful reply. Any other is raised as the error that it is."""
+    header, _, content = reply.partition(b"\r\n\r\n")
+    try:
+        status = int(header.split()[1])
+        if status < 400 and f"Content-Length: {len(content)}".encode() in header.splitlines():
+            return content
+        answer = json.loads(content)
+    except (IndexError, ValueError):
+        raise Failed("the agent stopped or failed before it answered; see its log") from None
+    if status >= 500:
+        raise Failed(answer["error"])
+    raise Refused(answer)
 
 
 def _configured_socket() -> Path:

@@ -12,6 +12,7 @@ from portwright.agent.dataplane.snapshot import Snapshot
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError, NotFound
 from portwright.agent.switch.connection import NO_ANSWER
+from portwright.agent.watch.sessions import Sessions
 from portwright.model import (
     TYPES,
     Change,
@@ -36,6 +37,7 @@ from .peers import list_peers
 from .status import port_detail, queue, status
 from .trace import TraceQuestion, trace
 from .verify import verify
+from .watch import capture_points, stream, watchpoints
 
 _T = TypeVar("_T")
 _Handler = Callable[[web.Request], Awaitable[Any]]
@@ -64,6 +66,7 @@ class Api:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._sessions = Sessions(engine)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -76,6 +79,8 @@ class Api:
             web.get("/v1/bindings", _taking(self.bindings, "mac")),
             web.get("/v1/macs", _taking(self.macs, "network")),
             web.get("/v1/connections", _taking(self.connections, "port")),
+            web.get("/v1/watch", _taking(self.watch, "port", "drops")),
+            web.get("/v1/capture", _taking(self.capture, "port", "after_filter")),
             web.post("/v1/trace", _taking(self.trace)),
             web.post("/v1/peers", _taking(self.peers, "probe")),
             web.post("/v1/apply", _taking(self.apply, "salvage", "prune", "wait", "dry_run")),
@@ -185,6 +190,19 @@ class Api:
 
     async def connections(self, request: web.Request) -> Any:
         return await connections(self._engine, await self._port(request.query.get("port", "")))
+
+    async def watch(self, request: web.Request) -> Any:
+        self._switch()
+        word = request.query.get("port")
+        port = None if word is None else (await self._port(word)).id
+        points = watchpoints(port, drops_only=_flag(request, "drops"))
+        return await stream(self._engine, self._sessions, request, points)
+
+    async def capture(self, request: web.Request) -> Any:
+        self._switch()
+        port = await self._port(request.query.get("port", ""))
+        points = capture_points(port.id, after_filter=_flag(request, "after_filter"))
+        return await stream(self._engine, self._sessions, request, points)
 
     async def _port(self, word: str, *, careful: bool = False) -> Port:
         """For a port that only the cloud knows, the error says which host has it."""

@@ -64,7 +64,7 @@ async def _as_json(request: web.Request, handler: _Handler) -> web.StreamRespons
         code, body = 503, {"error": str(error)}
     except web.HTTPException as error:
         code, body = error.status, {"error": error.text}
-    if isinstance(body, web.Response):
+    if isinstance(body, web.StreamResponse):
         return body
     return web.Response(
         status=code, body=msgspec.json.encode(body), content_type="application/json"

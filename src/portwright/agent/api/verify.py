@@ -17,6 +17,7 @@ from portwright.agent.features.watchdog import WATCHDOG
 from portwright.agent.switch.compare import compare_flows
 from portwright.agent.switch.connection import NO_ANSWER
 from portwright.agent.switch.drift import describe_flow
+from portwright.agent.watch.functions import Watchpoint
 from portwright.model import StateObject
 from portwright.openflow import Connection, FlowEntry
 from portwright.ovsdb import Interface
@@ -35,6 +36,7 @@ class _Snapshot:
     tunnels: list[TunnelEntry]
     allotments: dict[tuple[str, str], int]
     failures: list[Failure]
+    watchpoints: frozenset[Watchpoint]
     flows: list[FlowEntry]
     groups: dict[int, bytes]
     meters: dict[int, bytes]
@@ -84,6 +86,7 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
         list(engine.tunnel_entries),
         dict(engine.keeper.allotments),
         engine.manager.notification_failures(),
+        engine.dataplane.watchpoints,
         await connection.dump_flows(),
         await connection.dump_groups(),
         await connection.dump_meters(),
@@ -100,6 +103,7 @@ async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
         dataplane = Dataplane(
             engine.config, engine.loaded, directory, snapshot.tunnels, snapshot.allotments
         )
+    dataplane.watchpoints = snapshot.watchpoints
     await _settle(dataplane)
     for start in range(0, len(interfaces), _PORTS_AT_ONCE):
         dataplane.set_interfaces(dict(interfaces[start : start + _PORTS_AT_ONCE]))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from portwright.agent.config import Config
 from portwright.agent.features.loading import LoadedFeatures
+from portwright.agent.watch.functions import Watchpoint
 from portwright.model import Change
 from portwright.ovsdb import Interface
 from portwright.pipeline.manager.ids import Stored
@@ -45,6 +46,8 @@ class Dataplane:
         self.state = directory.state
         self.devices = Devices()
         self.uplinks = Uplinks(config, self.state, tunnels)
+        # What `watch` and `capture` ask for at present. It is never stored.
+        self.watchpoints: frozenset[Watchpoint] = frozenset()
         self._config = config
         self._loaded = loaded
         self._ids = ids
@@ -58,6 +61,7 @@ class Dataplane:
         It replaces `manager`, `planner` and `features`, so keep none of them across an `await`.
         """
         config = self._config
+        self._compiled_watchpoints: frozenset[Watchpoint] = frozenset()
         self.manager = Manager(
             self._loaded.functions(), self._ids, order=config.pipeline.order, notifies=self._live
         )
@@ -88,7 +92,8 @@ class Dataplane:
     @property
     def has_urgent(self) -> bool:
         """Whether the provider lane has work."""
-        return self.planner.has_urgent or self.uplinks.has_urgent
+        watching = self.watchpoints != self._compiled_watchpoints
+        return self.planner.has_urgent or self.uplinks.has_urgent or watching
 
     @property
     def has_queued(self) -> bool:
@@ -104,6 +109,9 @@ class Dataplane:
         """Compiles the provider lane's work, which must reach the switch as one bundle."""
         batch = self.planner.urgent()
         self.uplinks.fill(batch)
+        old, self._compiled_watchpoints = self._compiled_watchpoints, self.watchpoints
+        batch.remove += (point.item for point in old - self.watchpoints)
+        batch.add += (point.item for point in self.watchpoints - old)
         self.manager.update(batch)
 
     def next_chunk(self, flows: int = CHUNK) -> tuple[Batch, int]:

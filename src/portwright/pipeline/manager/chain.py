@@ -29,9 +29,13 @@ from .layout import Layout
 
 
 class Links(Struct, frozen=True):
-    """The owner of the jumps between functions. They lead past the functions that are `idle`."""
+    """The owner of the jumps between functions. They lead past the functions that are `idle`.
+
+    A dropped packet is shown only to the `Drops` tables that have flows, which are `watching`.
+    """
 
     idle: frozenset[str]
+    watching: tuple[Drops, ...]
 
 
 def links_for(layout: Layout, flows: FlowSet, bypassed: Collection[str]) -> Links:
@@ -48,7 +52,10 @@ def links_for(layout: Layout, flows: FlowSet, bypassed: Collection[str]) -> Link
 
     # A port's way round a failed function starts at the exit of the function before it.
     pairs = pairwise(layout.chain)
-    return Links(frozenset(f.name for f, then in pairs if then.name not in bypassed and is_idle(f)))
+    idle = frozenset(f.name for f, then in pairs if then.name not in bypassed and is_idle(f))
+    return Links(
+        idle, tuple(t for t in layout.drops if not flows.has_only_a_miss(layout.numbers[t]))
+    )
 
 
 class Chain(Stage):
@@ -68,23 +75,23 @@ class Chain(Stage):
                 silent = isinstance(function, Stage) and table.miss is DROP
                 miss: list[object] = [] if silent else [table.miss]
                 if table is Tagging.segments:
-                    miss += self._calls(Unclaimed, layout.functions.values())
+                    miss += self._calls(t for t in layout.numbers if isinstance(t, Unclaimed))
                 yield table.flow([], *miss, priority=0)
         for function, following in pairwise(layout.chain):
             if following.slot is Slot.FORWARDING or isinstance(following, Output):
                 yield Tagging.onward.flow([], Goto(layout.exits[function.name]))
                 break
-        for direction, discard in DISCARD.items():
-            watchers = [f for f in layout.functions.values() if f.direction == direction]
-            yield discard.flow([], *self._calls(Drops, watchers), priority=0)
 
-    def _calls(self, kind: type[AnyTable], functions: Iterable[Function]) -> Iterator[Fork]:
-        """Shows each of these functions' tables of one kind its own copy of the packet."""
-        for function in functions:
-            for table in function.declared(kind):
-                yield Fork((wire.Resubmit(self._layout.numbers[table]),))
+    def _calls(self, tables: Iterable[AnyTable]) -> Iterator[Fork]:
+        """Shows each of these tables its own copy of the packet."""
+        for table in tables:
+            yield Fork((wire.Resubmit(self._layout.numbers[table]),))
 
     def link_flows(self, links: Links) -> Iterator[Flow]:
+        owners = self._layout.functions
+        for direction, discard in DISCARD.items():
+            watching = (t for t in links.watching if owners[t.owner].direction == direction)
+            yield discard.flow([], *self._calls(watching), priority=0)
         *functions, following = self._layout.chain
         for function in reversed(functions):
             yield self._link(function, [], following.declared(Table)[0], priority=0)

@@ -13,7 +13,7 @@ from portwright.openflow.fields import XREGS
 from portwright.pipeline.errors import PipelineError
 from portwright.pipeline.function import Function
 from portwright.pipeline.registers import FIXED_REGISTERS
-from portwright.pipeline.tables import DONE, DROP, AnyTable, Register, Table
+from portwright.pipeline.tables import DONE, DROP, AnyTable, Drops, Register, Table
 
 from .ids import Allotments
 
@@ -32,6 +32,7 @@ class Layout:
         stored = allotments.take_fixed("table")
         self.numbers = _number_tables(tables, stored)
         allotments.record_fixed("table", stored, {str(t): n for t, n in self.numbers.items()})
+        self.drops = [table for table in tables if isinstance(table, Drops)]
         self.tables = {number: table for table, number in self.numbers.items()}
 
         registers = [*FIXED_REGISTERS, *(r for f in functions for r in f.declared(Register))]

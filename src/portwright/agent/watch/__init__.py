@@ -1,0 +1,1 @@
+"""What `watch`, `capture` and the drop counters see of live packets."""
