@@ -16,7 +16,7 @@ EXPORTS = {
         Resource Resync StockSettings Unreachable retry segment_on
     """,
     "pipeline": """
-        Unclaimed CopyToCollector CopyToPeer CopyToSwitchPort PopVlan
+        Unclaimed CopyToCollector CopyToPeer CopyToSwitchPort PopVlan Enqueue
         CONSUME Role ICMP PORTED SCTP TCP UDP InvalidPackets RuleSet implicit
         COPIED DESTINATION DONE DROP EGRESS FAMILIES FROM_UPLINK INGRESS IPV4 IPV6 MULTICAST
         NETWORK NEXT PORT REDIRECTED SOURCE TAGGED UNTAGGED Answer BoundPort Call Clause Commit

@@ -11,7 +11,13 @@ import pytest
 from msgspec.structs import replace
 
 from portwright.importing import Options, as_yaml, import_state
-from portwright.model import InvalidState, State, read_documents
+from portwright.model import (
+    DscpMarkingRule,
+    InvalidState,
+    MinimumBandwidthRule,
+    State,
+    read_documents,
+)
 
 SAMPLES = Path(__file__).with_name("samples")
 API = [f"api-{kind}.json" for kind in ("networks", "address-groups", "security-groups", "ports")]
@@ -227,8 +233,9 @@ def test_what_is_missing_or_unsupported_gets_a_stand_in():
     assert [network.network_type for network in state.networks.values()] == ["local"]
     assert "geneve" in warnings
     state, warnings = imported("gold.json", names=True)
-    assert [rule.dscp_mark for rule in state.qos_policies["gold"].rules] == [26]
-    assert "without its minimum_bandwidth rule" in warnings
+    assert set(state.qos_policies["gold"].rules) == {DscpMarkingRule(26), MinimumBandwidthRule(9)}
+    later = json.dumps(sample("gold.json")).replace("minimum_bandwidth", "minimum_latency")
+    assert "without its minimum_latency rule" in imported(encoded(json.loads(later)))[1]
 
 
 @pytest.mark.parametrize(("name", "text"), [("Köln", "Köln"), ("a\u202eb", '"a\\u202Eb"')])

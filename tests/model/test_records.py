@@ -164,8 +164,8 @@ def test_qos_rules_are_read_by_type():
 @pytest.mark.parametrize(
     ("rules", "cause"),
     [
-        ("{type: minimum_bandwidth, min_kbps: 1}", "'minimum_bandwidth' is not one of"),
-        ("{type: minimum_packet_rate, min_kpps: 1}", "'minimum_packet_rate' is not one of"),
+        ("{type: minimum_latency, min_kbps: 1}", "'minimum_latency' is not one of"),
+        ("{type: minimum_packet_rate, min_kpps: 1, direction: up}", "'up' is not one of"),
         ("{dscp_mark: 26}", "not one of dscp_marking"),
         ("{type: dscp_marking, dscp_mark: 27}", "not one of 0, 8"),
         ("{type: packet_rate_limit}", "is required"),

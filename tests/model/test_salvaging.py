@@ -83,9 +83,9 @@ def test_a_network_of_an_unknown_type_is_on_no_segment():
 
 
 def test_an_unimplemented_qos_rule_is_left_out_and_noted():
-    rules = [{"type": "minimum_bandwidth"}, {"type": "dscp_marking", "dscp_mark": 8}]
+    rules = [{"type": "minimum_latency"}, {"type": "dscp_marking", "dscp_mark": 8}]
     policy = salvage("qos_policies", {"id": "q", "rules": rules})
-    assert "minimum_bandwidth" in policy.fault
+    assert "minimum_latency" in policy.fault
     assert policy.rules == (DscpMarkingRule(8),)
 
 

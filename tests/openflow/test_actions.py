@@ -46,6 +46,7 @@ CASES = [
     (a.Group(1),),
     (a.Clone((a.Group(1),)),),
     (a.Meter(1), a.Resubmit(9)),
+    (a.SetQueue(7), a.Resubmit(9)),
     (a.Controller(b""),),
     (a.Controller(b"\x01\x02\x03\x04\x05"),),
     (a.Controller(b"four", meter=1),),

@@ -69,6 +69,7 @@ def notes(report: dict[str, Any]) -> list[tuple[str, str]]:
         for problem in feature["problems"]
     ]
     found += [(problem, "yellow") for problem in report.get("switch_ports", ())]
+    found += [(problem, "yellow") for problem in report.get("nic_queues", ())]
     found += [
         (f"a device has the id {id_}, which is no port of this host; it is closed", "yellow")
         for id_ in report["unknown_devices"]

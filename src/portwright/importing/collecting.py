@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -13,6 +13,7 @@ from portwright.model import (
     Network,
     Port,
     QosPolicy,
+    QosRule,
     Rule,
     SecurityGroup,
     StateObject,
@@ -63,7 +64,7 @@ _LISTS = (
     "dns_nameservers",
     "host_routes",
 )
-_PLAIN_QOS = ("dscp_marking", "bandwidth_limit", "packet_rate_limit")
+_QOS_TYPES = tuple(rule.__struct_config__.tag for rule in get_args(QosRule))
 
 
 class Collection:
@@ -150,7 +151,7 @@ class Collection:
             self.warnings.append(f"{name} is of type {type_}, and becomes a local network")
             fields |= dict.fromkeys(_SEGMENT)
         for rule in list(fields.get("rules") or ()):
-            if isinstance(rule, dict) and rule.get("type") not in _PLAIN_QOS:
+            if isinstance(rule, dict) and rule.get("type") not in _QOS_TYPES:
                 self.warnings.append(f"{name} goes without its {rule.get('type')} rule")
                 fields["rules"].remove(rule)
 

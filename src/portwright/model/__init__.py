@@ -29,7 +29,15 @@ from .objects import (
     Tier,
 )
 from .protocols import PROTOCOLS, parse_protocol, protocol_name
-from .qos import BandwidthLimitRule, DscpMarkingRule, PacketRateLimitRule, QosPolicy, QosRule
+from .qos import (
+    BandwidthLimitRule,
+    DscpMarkingRule,
+    MinimumBandwidthRule,
+    MinimumPacketRateRule,
+    PacketRateLimitRule,
+    QosPolicy,
+    QosRule,
+)
 from .state import Change, State
 from .statefile.annotated import Id, IpAddress, IpPrefix, IpProtocol, MacAddress
 from .statefile.lenient import decode_object, salvage, salvage_document, salvage_rule
@@ -63,6 +71,8 @@ __all__ = [
     "Key",
     "Kind",
     "MacAddress",
+    "MinimumBandwidthRule",
+    "MinimumPacketRateRule",
     "Network",
     "Object",
     "PacketRateLimitRule",

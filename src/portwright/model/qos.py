@@ -44,7 +44,27 @@ class PacketRateLimitRule(_Rule, frozen=True, tag="packet_rate_limit"):
     direction: Direction = "egress"
 
 
-QosRule: TypeAlias = DscpMarkingRule | BandwidthLimitRule | PacketRateLimitRule
+class MinimumBandwidthRule(_Rule, frozen=True, tag="minimum_bandwidth"):
+    """A guarantee in kilobits a second."""
+
+    min_kbps: Rate
+    direction: Direction = "egress"
+
+
+class MinimumPacketRateRule(_Rule, frozen=True, tag="minimum_packet_rate"):
+    """A guarantee in thousands of packets a second."""
+
+    min_kpps: Rate
+    direction: Literal["egress", "ingress", "any"] = "egress"
+
+
+QosRule: TypeAlias = (
+    DscpMarkingRule
+    | BandwidthLimitRule
+    | PacketRateLimitRule
+    | MinimumBandwidthRule
+    | MinimumPacketRateRule
+)
 
 
 class QosPolicy(Object, frozen=True):

@@ -321,6 +321,19 @@ class PopVlan(Action):
 
 
 @dataclass(frozen=True, slots=True)
+class SetQueue(Action):
+    """Chooses the queue for later outputs. The choice holds across a patch port."""
+
+    queue: int
+
+    def encode(self) -> bytes:
+        return _tlv(21, pack("!I", self.queue))
+
+    def __str__(self) -> str:
+        return f"set_queue:{self.queue}"
+
+
+@dataclass(frozen=True, slots=True)
 class _LearnSpec:
     dst: Bits
     src: Bits | int

@@ -80,6 +80,17 @@ class Limit(Struct, frozen=True):
     packets: bool = False
 
 
+class Enqueue(Struct, frozen=True):
+    """Guarantees `min_kbps` to these packets, if they leave by a physical network's NICs.
+
+    The agent keeps a queue on those NICs for as long as a flow has this action. Equal actions that
+    one function sets for one port, or one network, share a queue.
+    """
+
+    physical_network: str
+    min_kbps: int
+
+
 class Spread(Struct, frozen=True):
     """Takes one of the branches, the same for all packets of a connection.
 

@@ -73,6 +73,18 @@ async def start(config, *, has_state, finish=True):
         await retire_stock(config, settings)
 
 
+def add_queue(sandbox, wire, qos_id, queue_id):
+    sandbox.vsctl(
+        *("set", "Port", wire.name, "qos=@qos", "--", "--id=@qos", "create", "QoS"),
+        *("type=linux-htb", "queues:1=@queue", f"external_ids:{qos_id}"),
+        *("--", "--id=@queue", "create", "Queue", f"external_ids:{queue_id}"),
+    )
+
+
+def has_queues(sandbox):
+    return bool(sandbox.vsctl("list", "QoS", "--", "list", "Queue").strip())
+
+
 def run_start(rundir, datapath, has_state, finish):
     config = Config(ovs_rundir=Path(rundir), datapath=datapath)
     asyncio.run(start(config, has_state=has_state, finish=finish))
@@ -106,6 +118,7 @@ def test_only_an_adoption_lifts_limits_and_deletes_the_tunnel_bridge(
         patch(sandbox, ("br-int", "patch-tun"), ("br-tun", "patch-int"))
     wire = sandbox.add_wire("guest")
     sandbox.vsctl("set", "Interface", wire.name, "ingress_policing_burst=9")
+    add_queue(sandbox, wire, "_type=minimum_bandwidth", "type=minimum_bandwidth")
     if flow:
         sandbox.ofctl("add-flow", "br-int", f"{flow},actions=drop")
     if cut_short:
@@ -113,7 +126,16 @@ def test_only_an_adoption_lifts_limits_and_deletes_the_tunnel_bridge(
         sandbox.ofctl("add-flow", "br-int", "cookie=0x5057000000000000,actions=drop")
     started()
     assert ("br-tun" in sandbox.vsctl("list-br"), limited()) == (not adopted, not adopted)
+    assert has_queues(sandbox) is not adopted
     assert "portwright" not in sandbox.vsctl("get", "Bridge", "br-int", "external_ids")
+
+
+@pytest.mark.parametrize("mark", ["portwright-queues-of=br-int", "operator=true"])
+def test_a_release_deletes_our_queues_and_no_others(sandbox, mark):
+    sandbox.start_agent().stop()
+    add_queue(sandbox, sandbox.add_wire(None), mark, mark)
+    sandbox.run(sys.executable, "-m", "portwright", "release", *files(sandbox))
+    assert has_queues(sandbox) is mark.startswith("operator")
 
 
 def test_a_released_bridge_stays_closed_when_the_stock_agent_names_its_controller(sandbox):

@@ -103,7 +103,6 @@ def test_the_stock_files_alone_say_whether_groups_are_enforced(values, enforced)
         ("tunnel_types", "stt", "stt tunnels"),
         ("extensions", "qos, local_ip", "extension local_ip"),
         ("firewall_driver", "acme", "the firewall driver acme"),
-        ("resource_provider_bandwidths", "br-ex:1:1", "guaranteed bandwidth"),
     ],
 )
 def test_what_we_lack_is_refused_by_name(key, value, name):

@@ -41,6 +41,7 @@ def status(engine: Engine) -> dict[str, Any]:
         ],
         "features": _features(engine),
         "switch_ports": sorted(engine.reconciler.resources.problems.values()),
+        "nic_queues": engine.reconciler.queues.problems,
         "repairs": {"count": engine.drift.repairs, "recent": list(engine.drift.recent)},
     }
 

@@ -29,6 +29,7 @@ from .liveness import Liveness
 from .pace import Pace
 from .packet_in import PacketHandler
 from .port_status import Records
+from .queues import Queues
 from .resources import Resources
 from .session import TRANSITIONS, Event, State, Step, Work, next_step
 from .stale_devices import StaleDevices
@@ -66,6 +67,7 @@ class Reconciler:
         mapped = config.uplinks.bridge_mappings.values()
         self.physical = [PhysicalBridge(name, config, self.switch) for name in mapped]
         self.resources = Resources(config, dataplane.features.switch_port_prefixes)
+        self.queues = Queues(config)
         self.records = Records()
         self.waiters = Waiters(dataplane)
         self.drift = Drift(self._wake.set)
@@ -101,6 +103,7 @@ class Reconciler:
             tasks.create_task(self.zones.count())
             tasks.create_task(self._stale.keep())
             tasks.create_task(self.resources.keep(self.in_control, self.drift.report))
+            tasks.create_task(self.queues.keep(self.drift.report))
             for bridge in self.physical:
                 tasks.create_task(bridge.keep(self.in_control))
             while True:
@@ -165,6 +168,8 @@ class Reconciler:
                 self._wake.clear()
                 async with self.writing:
                     delay = await self._step(connection)
+                if self.state is State.STEADY:
+                    self.queues.want(self._dataplane.manager.queues())
                 if delay:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(delay):

@@ -1,5 +1,5 @@
-"""Neutron's QoS policies: DSCP marks, bandwidth limits and packet rate limits."""
+"""Neutron's QoS policies: DSCP marks, limits and guarantees."""
 
-from .feature import Qos
+from .feature import Placement, Qos
 
-__all__ = ["Qos"]
+__all__ = ["Placement", "Qos"]

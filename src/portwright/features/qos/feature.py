@@ -6,6 +6,7 @@ from portwright.pipeline import BoundPort
 
 from .bandwidth import BANDWIDTH
 from .dscp import DscpMarking
+from .minimums import MinimumBandwidth, unenforced
 
 # As in Neutron, a network's policy spares its DHCP servers and routers, but not routers' gateways.
 _INFRASTRUCTURE = ("network:", "neutron:")
@@ -20,7 +21,7 @@ class Qos(Feature):
 
     name = "qos"
     kinds = (QosPolicy,)
-    functions = (DscpMarking, *BANDWIDTH)
+    functions = (DscpMarking, *BANDWIDTH, MinimumBandwidth)
     on_by_default = True
     neutron = "portwright.features.qos.neutron:QosAdapter"
 
@@ -33,7 +34,16 @@ class Qos(Feature):
             return None
         if policy.fault is not None:
             state.warn(f"only a part of QoS policy {id_} is enforced: {policy.fault}")
+        for minimum in unenforced(policy.rules, port.network):
+            state.warn(f"QoS policy {id_} has {minimum}, which no host enforces")
         return policy.rules
+
+
+class Placement(Feature):
+    """Under Neutron, reports the bandwidth and packet rate that this host can guarantee."""
+
+    name = "placement"
+    neutron = "portwright.features.qos.placement:PlacementAdapter"
 
 
 def inherits_policy(port: Port) -> bool:

@@ -15,6 +15,8 @@ _RULE_FIELDS = (
     "max_burst_kbps",
     "max_kpps",
     "max_burst_kpps",
+    "min_kbps",
+    "min_kpps",
     "direction",
 )
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from portwright import openflow
 from portwright.agent.config import Config
 from portwright.agent.errors import AgentError
+from portwright.agent.switch.queues import remove_queues
 from portwright.agent.switch.uplink_ports import patch_name
 from portwright.neutron.config.stock import Settings
 from portwright.openflow import actions, fields
@@ -36,6 +37,8 @@ log = logging.getLogger(__name__)
 
 _MARK = "portwright-adopting"
 _LOOK_EVERY = 1.0
+# The types with which the stock agent marks its QoS and Queue rows.
+_STOCK_QUEUES = "minimum_bandwidth", "bandwidth_limit"
 
 
 async def check_host(config: Config, settings: Settings, found: Survey) -> Owner:
@@ -100,6 +103,8 @@ async def retire_stock(config: Config, settings: Settings) -> None:
         if any(_MARK in dict(row["external_ids"][1]) for row in result["rows"]):
             await _remove_tunnel_bridge(database, settings, found)
             await _reset_columns(database, settings, found.interfaces)
+            for rule in _STOCK_QUEUES:
+                await remove_queues(database, {"_type": rule}, {"type": rule})
             unmarking = ["external_ids", "delete", as_set([_MARK])]
             await database.transact(mutate("Bridge", named(config.bridge), unmarking))
     hybrid = found.is_hybrid(settings)

@@ -13,6 +13,7 @@ from portwright import openflow
 from portwright.agent.config import Config
 from portwright.agent.errors import AgentError
 from portwright.agent.state.store import FILE_NAME, Store
+from portwright.agent.switch.queues import remove_own_queues
 from portwright.agent.switch.uplink_ports import patch_name, tunnel_names
 from portwright.model import Port, State
 from portwright.neutron.config.stock import Settings
@@ -96,6 +97,7 @@ async def release(config: Config, settings: Settings) -> ReleaseCheck:
             await _close_bridges(database, config)
             for name in tunnel_names():
                 await database.delete_port(name)
+            await remove_own_queues(database, config.bridge)
             await _park_untagged(database, found.interfaces)
             # With another firewall, the stock agent would put nothing in the place of our rules.
             if settings.hybrid:

@@ -26,6 +26,7 @@ from portwright.pipeline.actions import (
     CopyToCollector,
     CopyToPeer,
     CopyToSwitchPort,
+    Enqueue,
     Fan,
     Fork,
     Goto,
@@ -463,7 +464,7 @@ def _check_conntrack(function: Function) -> None:
         raise FlowError("only a function in the filter slot may use conntrack")
 
 
-# Meters.
+# Meters and queues.
 
 
 class _Limit(ActionType[Limit]):
@@ -481,6 +482,17 @@ class _Limit(ActionType[Limit]):
 
     def text(self, action: Limit) -> str:
         return f"limit to {action.rate} {'packets' if action.packets else 'kbit'}/s"
+
+
+class _Enqueue(ActionType[Enqueue]):
+    def check(self, action: Enqueue, function: Function, table: AnyTable) -> None:
+        _check_rate(action.min_kbps)
+
+    def link(self, action: Enqueue, resolver: Resolver) -> Sequence[wire.Action]:
+        return [wire.SetQueue(resolver.queue(action))]
+
+    def text(self, action: Enqueue) -> str:
+        return f"guarantee {action.min_kbps} kbit/s on {action.physical_network}"
 
 
 class _SendToAgent(ActionType[SendToAgent]):

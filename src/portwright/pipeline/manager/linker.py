@@ -18,7 +18,7 @@ from portwright.pipeline.tables import AnyTable, Flow, Learned, Register, Term, 
 from .action_types import check_actions, link_actions
 from .ids import Allotments, Holding
 from .layout import Layout
-from .resolver import GROUPS, LIMITING, METERS, Resolver
+from .resolver import GROUPS, LIMITING, METERS, QUEUES, Resolver
 from .validate import MANAGED, check_read
 
 # A port's number is its conntrack zone. Neutron's own drivers count theirs up from 1 and 4097.
@@ -49,6 +49,7 @@ class Linker:
         self._allotments = allotments
         self.ports = allotments.pool(PORT_POOL, _PORT_NUMBERS)
         self.meters = allotments.pool(*METERS)
+        self.queues = allotments.pool(*QUEUES)
         self.groups = allotments.pool(*GROUPS)
         self._last = _Linked(None, [], b"", [])
         # Only lists of actions that claim nothing are kept; a large group's rules share a few.

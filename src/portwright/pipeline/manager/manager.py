@@ -4,9 +4,10 @@ Use it in rounds: `update`, then send `pending()`, then `confirm`. If OVS refuse
 `reject` it and send `pending()` again. What it holds depends only on the state and the allotments.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from portwright.model import Network
 from portwright.openflow import Term
@@ -167,6 +168,10 @@ class Manager:
 
     def meters(self) -> dict[int, bytes]:
         return _bodies(self.compiler.linker.meters)
+
+    def queues(self) -> Mapping[int, Any]:
+        """The queues that flows name, by number: (function, owner, physical network, kbit/s)."""
+        return self.compiler.linker.queues.names
 
     def port_number(self, port_id: str) -> int | None:
         """The number by which registers name a port, which is also its conntrack zone."""

@@ -1,4 +1,4 @@
-"""Gives the numbers for the names in one flow: labels, meters, groups and learning cookies."""
+"""Gives the numbers for the names in one flow: labels, meters, queues, groups and cookies."""
 
 from collections.abc import Hashable
 from hashlib import blake2b
@@ -7,7 +7,7 @@ from typing import Literal
 from portwright.openflow import Bits, GroupSpec, MeterSpec, Term
 from portwright.openflow.actions import Action
 from portwright.openflow.fields import VLAN_VID
-from portwright.pipeline.actions import Place
+from portwright.pipeline.actions import Enqueue, Place
 from portwright.pipeline.errors import FlowError
 from portwright.pipeline.function import Function
 from portwright.pipeline.tables import AnyTable, Label, Register
@@ -19,6 +19,8 @@ from .layout import COOKIE_PREFIX, Layout
 METERS = "meter", range(1, 0xFF00)
 # The purpose in the name of a `Limit` action's meter.
 LIMITING = ""
+# Queue 0 takes all other traffic, and Linux has no classes for higher numbers.
+QUEUES = "queue", range(1, 0xF000)
 GROUPS = "group", range(1, 0x1000000)
 
 
@@ -72,6 +74,10 @@ class Resolver:
         body = spec.encode()
         name = self.function.name, self._owner, purpose, body.hex()
         return self._claim(self._ids.pool(*METERS), name, body)
+
+    def queue(self, action: Enqueue) -> int:
+        name = self.function.name, self._owner, action.physical_network, action.min_kbps
+        return self._claim(self._ids.pool(*QUEUES), name)
 
     def group(self, kind: Literal["all", "select"], buckets: tuple[tuple[Action, ...], ...]) -> int:
         body = GroupSpec(kind, buckets).encode()
