@@ -184,7 +184,7 @@ def test_any_sequence_ends_in_the_flows_of_a_fresh_compile(random):
     stepper.submit({}, prune=True)
     stepper.finish()
     assert stepper.flows == stepper.fresh_compile()
-    assert not stepper.planner.loads.groups.keys() & set(GROUPS)
+    assert not stepper.planner.tracker.groups.keys() & set(GROUPS)
 
 
 class Tables:

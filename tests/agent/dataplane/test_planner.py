@@ -29,7 +29,7 @@ def settled(*objects, **ofports):
 
 
 def pending(stepper, port_id):
-    return sum(map(len, stepper.planner.backlog([("ports", port_id)])))
+    return sum(map(len, stepper.planner.pending_for([("ports", port_id)])))
 
 
 def test_a_new_port_opens_in_one_small_bundle_and_its_rules_follow_in_chunks():

@@ -113,7 +113,7 @@ def test_a_new_port_and_a_small_revocation_overtake_a_large_one():
     assert stepper.phase("b") == "complete"
     stepper.submit(state(group("own")))
     stepper.step()
-    assert sum(map(len, stepper.planner.backlog([("security_groups", "own")]))) == 0
+    assert sum(map(len, stepper.planner.pending_for([("security_groups", "own")]))) == 0
     assert pending(stepper, "a") > 1000
 
 

@@ -172,7 +172,7 @@ def _lag(agent: View, port_id: str) -> str | None:
         return "the port is not up, so it has no flows"
     if plugged.port.provider_rules is not None:
         return "the port has only its provider rules so far"
-    if any(map(len, agent.planner.backlog([("ports", port_id)]))):
+    if any(map(len, agent.planner.pending_for([("ports", port_id)]))):
         return "some of the port's rules are still in the queue"
     return None
 

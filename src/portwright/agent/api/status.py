@@ -68,11 +68,13 @@ def phase_of(engine: Engine, id_: str) -> Phase | Literal["external"]:
 
 def port_detail(engine: Engine, id_: str) -> dict[str, Any]:
     """A port's status, with its addresses, progress, binding, and why it is not complete."""
-    port, loads = engine.state.ports[id_], engine.planner.loads
+    port, tracker = engine.state.ports[id_], engine.planner.tracker
     if port.id not in engine.planner.ports:
         raise NotFound(elsewhere(port, engine.config.host))
     report = port_status(engine, port.id)
-    total = sum(_size(engine, load) for load in dict.fromkeys(loads.reachable(report["groups"])))
+    total = sum(
+        _size(engine, entry) for entry in dict.fromkeys(tracker.reachable(report["groups"]))
+    )
     binding = engine.bindings.describe(port, engine.state)
     network, groups = engine.state.networks.get(port.network_id), engine.state.security_groups
     return report | {
@@ -94,10 +96,10 @@ def _segment(network: Network) -> str:
     return " ".join(str(part) for part in parts if part is not None)
 
 
-def _size(engine: Engine, load: object) -> int:
-    if isinstance(load, PendingMembers):
-        return len(engine.directory.members(load.remote))
-    return len(load.group.rules) if isinstance(load, PendingGroup) and load.group else 0
+def _size(engine: Engine, entry: object) -> int:
+    if isinstance(entry, PendingMembers):
+        return len(engine.directory.members(entry.remote))
+    return len(entry.group.rules) if isinstance(entry, PendingGroup) and entry.group else 0
 
 
 def _cause(engine: Engine, port: Port, report: dict[str, Any]) -> str | None:
@@ -125,9 +127,9 @@ def port_status(engine: Engine, id_: str) -> dict[str, Any]:
     record = engine.records.ports.get(id_) or PortRecord()
     device = engine.switch.devices.device(id_)
     phase = phase_of(engine, id_)
-    loads = dict.fromkeys(engine.planner.loads.reachable(local.groups))
+    entries = dict.fromkeys(engine.planner.tracker.reachable(local.groups))
     # A group's outline is no rule, so it counts only when nothing else of the group is left.
-    pending = sum(len(load.missing) + len(load.stale) or len(load) for load in loads)
+    pending = sum(len(entry.missing) + len(entry.stale) or len(entry) for entry in entries)
     return {
         "id": id_,
         "name": engine.state.ports[id_].name,

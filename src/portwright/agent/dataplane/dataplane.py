@@ -70,7 +70,7 @@ class Dataplane:
         self.planner = Planner(
             self.directory, config.provider.chooser(), config.is_local, self.features
         )
-        self.uplinks.start_over(self.planner.loads.queue)
+        self.uplinks.start_over(self.planner.tracker.queue)
         self._plug({id_: self.devices.device(id_) for id_ in self.devices.port_ids()})
 
     def apply(self, change: Change) -> None:
@@ -98,12 +98,12 @@ class Dataplane:
     @property
     def has_queued(self) -> bool:
         """Whether the deferred queue has work."""
-        return bool(self.planner.loads.queue) or self.features.has_queued
+        return bool(self.planner.tracker.queue) or self.features.has_queued
 
     @property
     def pending(self) -> int:
         """How many rules, members and items are in the deferred queue."""
-        return sum(map(len, self.planner.loads.queue)) + self.features.pending
+        return sum(map(len, self.planner.tracker.queue)) + self.features.pending
 
     def compile_urgent(self) -> None:
         """Compiles the provider lane's work, which must reach the switch as one bundle."""
@@ -119,7 +119,7 @@ class Dataplane:
 
         Call it only while nothing is urgent. Security groups and features take turns.
         """
-        self._features_turn = not (self._features_turn and self.planner.loads.queue)
+        self._features_turn = not (self._features_turn and self.planner.tracker.queue)
         if not (flows and self._features_turn and self.features.has_queued):
             return self.planner.chunk(flows)
         batch = self.features.chunk(flows)

@@ -5,9 +5,7 @@ from typing import Any
 
 from portwright.pipeline.subjects import Batch
 
-from .pending_flows import Backlog
-
-__all__ = ["CHUNK", "Backlog", "DeferredQueue"]
+from .pending_flows import PendingFlows
 
 # Loading this many flows holds up the provider lane for a few milliseconds at most.
 CHUNK = 500
@@ -20,50 +18,50 @@ class DeferredQueue:
     """
 
     def __init__(self) -> None:
-        self._projects: dict[str, dict[Backlog[Any], None]] = {}
+        self._projects: dict[str, dict[PendingFlows[Any], None]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._projects)
 
-    def __iter__(self) -> Iterator[Backlog[Any]]:
-        for loads in self._projects.values():
-            yield from loads
+    def __iter__(self) -> Iterator[PendingFlows[Any]]:
+        for entries in self._projects.values():
+            yield from entries
 
-    def update(self, load: Backlog[Any]) -> None:
-        if len(load):
-            self._projects.setdefault(load.project, {})[load] = None
-        elif load in self._projects.get(load.project, ()):
-            del self._projects[load.project][load]
-            if not self._projects[load.project]:
-                del self._projects[load.project]
+    def update(self, entry: PendingFlows[Any]) -> None:
+        if len(entry):
+            self._projects.setdefault(entry.project, {})[entry] = None
+        elif entry in self._projects.get(entry.project, ()):
+            del self._projects[entry.project][entry]
+            if not self._projects[entry.project]:
+                del self._projects[entry.project]
 
     def take(
         self, batch: Batch, flows: int, held: Container[object] = ()
-    ) -> tuple[int, list[Backlog[Any]]]:
+    ) -> tuple[int, list[PendingFlows[Any]]]:
         """Takes a chunk: up to `flows` new flows of one project, and removals, which are free.
 
         It passes over what is `held`. Returns the number of new flows, and who was served.
         """
-        served: dict[Backlog[Any], None] = {}
+        served: dict[PendingFlows[Any], None] = {}
         room = CHUNK // 2 if flows else CHUNK
-        for load in self:
-            if room > 0 and (load.stale or not load.missing) and load not in held:
-                room -= load.take_stale(batch, room) + 1
-                served[load] = None
+        for entry in self:
+            if room > 0 and (entry.stale or not entry.missing) and entry not in held:
+                room -= entry.take_stale(batch, room) + 1
+                served[entry] = None
         added = 0
-        for load in self._next_turn(held) if flows else ():
+        for entry in self._next_turn(held) if flows else ():
             if added >= flows:
                 break
-            load.take_stale(batch, 0)
-            added += load.take_missing(batch, flows - added)
-            served[load] = None
-        for load in served:
-            self.update(load)
+            entry.take_stale(batch, 0)
+            added += entry.take_missing(batch, flows - added)
+            served[entry] = None
+        for entry in served:
+            self.update(entry)
         return added, list(served)
 
-    def _next_turn(self, held: Container[object]) -> list[Backlog[Any]]:
-        for project, loads in self._projects.items():
-            if waiting := [load for load in loads if load.missing and load not in held]:
+    def _next_turn(self, held: Container[object]) -> list[PendingFlows[Any]]:
+        for project, entries in self._projects.items():
+            if waiting := [entry for entry in entries if entry.missing and entry not in held]:
                 self._projects[project] = self._projects.pop(project)
-                return sorted(waiting, key=lambda load: (not load.awaited, len(load.missing)))
+                return sorted(waiting, key=lambda entry: (not entry.awaited, len(entry.missing)))
         return []

@@ -10,7 +10,7 @@ from portwright.policy import Clause
 _Item = TypeVar("_Item")
 
 
-class Backlog(Generic[_Item]):
+class PendingFlows(Generic[_Item]):
     """One entry of the deferred queue: `missing` items to add, and `stale` ones to remove."""
 
     def __init__(self, project: str) -> None:

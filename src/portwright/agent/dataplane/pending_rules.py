@@ -26,7 +26,7 @@ from portwright.policy import (
 from portwright.policy.groups import ACTIONS
 from portwright.policy.overlap import Extent, OverlapIndex, Span, extent_of, services_of, span_of
 
-from .pending_flows import Backlog
+from .pending_flows import PendingFlows
 
 _Item = TypeVar("_Item")
 
@@ -47,7 +47,7 @@ class Counts(NamedTuple):
         return self.new_denies + self.old_allows
 
 
-class PendingRules(Backlog[_Item]):
+class PendingRules(PendingFlows[_Item]):
     """The pending rules of a group, or the pending members of a remote.
 
     Once a revocation has asked, it keeps its new allows indexed by what they match.

@@ -23,9 +23,10 @@ from portwright.policy import (
     Remote,
 )
 
-from .deferred_queue import CHUNK, Backlog
+from .deferred_queue import CHUNK
 from .features import FeatureState
 from .groups import GroupTracker
+from .pending_flows import PendingFlows
 from .pending_rules import PendingGroup, PendingRules
 from .resolve import resolve
 from .revocations import PolicyChange, Revocation, concerns_live_port, find_revocations
@@ -70,7 +71,7 @@ class Planner:
         features: FeatureState,
     ) -> None:
         self.directory = directory
-        self.loads = GroupTracker(directory, chooser)
+        self.tracker = GroupTracker(directory, chooser)
         self.ports: dict[str, LocalPort] = {}
         # Ports that have been complete. They never go back to their provider rules.
         self._established: set[str] = set()
@@ -90,7 +91,7 @@ class Planner:
 
     @property
     def has_urgent(self) -> bool:
-        return bool(self._dirty or self.loads.touched)
+        return bool(self._dirty or self.tracker.touched)
 
     @property
     def is_revoking(self) -> bool:
@@ -106,7 +107,7 @@ class Planner:
         keys = [*change.remove, *map(key_of, change.put)]
         before = {key: self._traits(key) for key in keys if key[0] in _READ_BY_PORTS}
         imposed = set(self.directory.mandatory)
-        self.loads.move_members(self.directory.apply(change))
+        self.tracker.move_members(self.directory.apply(change))
         imposed.update(self.directory.mandatory)
         ports = {id_: None for kind, id_ in keys if kind == "ports"}
         for key, traits in before.items():
@@ -171,8 +172,8 @@ class Planner:
         # The steps of large revocations alternate with the queue's chunks.
         if not self._revocations or self._turn % 2:
             held = {pending for each in self._revocations for pending in each.pending}
-            added, served = self.loads.queue.take(batch, flows, held)
-            self.loads.requeue(served)
+            added, served = self.tracker.queue.take(batch, flows, held)
+            self.tracker.requeue(served)
             if not all(map(len, served)):
                 self._complete_early_ports(batch)
         if self._revocations and not batch:
@@ -180,17 +181,19 @@ class Planner:
             self._complete_early_ports(batch)
         return batch, added
 
-    def backlog(self, keys: Iterable[Key]) -> Iterator[Backlog[Any]]:
+    def pending_for(self, keys: Iterable[Key]) -> Iterator[PendingFlows[Any]]:
         """The pending flows of these objects, and those that the objects need."""
         for kind, id_ in keys:
             if kind == "ports" and (port := self.directory.state.ports.get(id_)):
-                yield from self.loads.reachable(self.ports[id_].groups if id_ in self.ports else ())
+                yield from self.tracker.reachable(
+                    self.ports[id_].groups if id_ in self.ports else ()
+                )
                 for group in port.security_groups:
-                    yield from self.loads.of_remote(Remote("security_groups", group))
+                    yield from self.tracker.of_remote(Remote("security_groups", group))
             elif kind == "security_groups":
-                yield from self.loads.reachable([id_])
+                yield from self.tracker.reachable([id_])
             elif kind == "address_groups":
-                yield from self.loads.of_remote(Remote(kind, id_))
+                yield from self.tracker.of_remote(Remote(kind, id_))
 
     def _traits(self, key: Key) -> object:
         """The parts of another object on which a port's own flows, or its being open, depend."""
@@ -218,7 +221,7 @@ class Planner:
                 continue
             local = self.ports.setdefault(id_, LocalPort())
             for group in local.groups:
-                self.loads.stop_using(id_, group)
+                self.tracker.stop_using(id_, group)
                 groups[group] = None
             local.bound = local.error = None
             if port is not None and is_local:
@@ -227,21 +230,21 @@ class Planner:
                 except PolicyError as error:
                     local.error = str(error)
                 for group in local.groups:
-                    self.loads.use(id_, group, port.project_id)
+                    self.tracker.use(id_, group, port.project_id)
                     groups[group] = None
             else:
                 self._features.forget_port(id_)
             self._dirty[id_] = None
         for group in groups:
-            self.loads.refresh(group)
+            self.tracker.refresh(group)
 
     def _can_open(self, id_: str, local: LocalPort) -> bool:
         return id_ in self._ofports and local.phase != "down"
 
     def _has_touched_rules(self, id_: str) -> bool:
-        touched = self.loads.touched
+        touched = self.tracker.touched
         return bool(touched) and any(
-            pending in touched for pending in self.loads.reachable(self.ports[id_].groups)
+            pending in touched for pending in self.tracker.reachable(self.ports[id_].groups)
         )
 
     def _change_established(self, batch: Batch, id_: str, new: BoundPort) -> None:
@@ -268,17 +271,17 @@ class Planner:
             set(old.groups) <= set(new.groups)
             and before <= after
             and all(page.allows for page in after - before)
-            and not any(each.narrows for each in self.loads.reachable(g for _, g in new.groups))
+            and not any(each.narrows for each in self.tracker.reachable(g for _, g in new.groups))
         )
 
     def _serve_live_ports(self, batch: Batch, dirty: Collection[str]) -> None:
         """Starts the revocations that have just arisen. Most of them end in this batch."""
-        touched, self.loads.touched = self.loads.touched, {}
+        touched, self.tracker.touched = self.tracker.touched, {}
         changing = set(self._policy_changes)
         groups = (each.id for each in touched if isinstance(each, PendingGroup))
         narrowing = {
             pending
-            for pending in (*touched, *self.loads.reachable(groups))
+            for pending in (*touched, *self.tracker.reachable(groups))
             if len(pending) and pending.narrows and concerns_live_port(pending, changing)
         }
         if narrowing or changing or self._revocations:
@@ -301,18 +304,18 @@ class Planner:
                 for id_ in revocation.changes:
                     del self._policy_changes[id_]
                     self._send(batch, id_, self.ports[id_].bound)
-            self.loads.requeue(revocation.pending)
+            self.tracker.requeue(revocation.pending)
         if due:
             self._find_revocations()
         held = {pending for each in self._revocations for pending in each.pending}
         for pending in prompt:
             if pending not in held:
-                self.loads.take_prompt(batch, pending, self.revocation_step)
-                self.loads.touched.pop(pending, None)
+                self.tracker.take_prompt(batch, pending, self.revocation_step)
+                self.tracker.touched.pop(pending, None)
 
     def _find_revocations(self) -> None:
-        loads = self.loads
-        self._revocations = find_revocations(loads.groups, loads.queue, self._policy_changes)
+        tracker = self.tracker
+        self._revocations = find_revocations(tracker.groups, tracker.queue, self._policy_changes)
 
     def _complete_early_ports(self, batch: Batch) -> None:
         for id_ in list(self._early):
@@ -320,7 +323,7 @@ class Planner:
 
     def _complete_if_ready(self, batch: Batch, id_: str) -> bool:
         local = self.ports[id_]
-        if any(map(len, self.loads.reachable(local.groups))):
+        if any(map(len, self.tracker.reachable(local.groups))):
             return False
         if any(self.directory.state.security_groups[group].partial for group in local.groups):
             return False
@@ -344,7 +347,7 @@ class Planner:
         local = self.ports[id_]
         before = [ranked.group for ranked in local.sent.port.policy.groups] if local.sent else []
         live = port is not None and port.provider_rules is None
-        self.loads.attach(id_, before, local.groups if port else (), live)
+        self.tracker.attach(id_, before, local.groups if port else (), live)
         plugged = Plugged(port, self._ofports[id_]) if port else None
         if plugged != local.sent:
             batch.ports[id_] = local.sent = plugged

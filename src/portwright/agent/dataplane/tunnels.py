@@ -12,7 +12,7 @@ from msgspec import Struct
 from portwright.pipeline.stages import FLOOD_BUCKETS
 from portwright.pipeline.subjects import Batch, FloodBucket, Piece, RemotePort
 
-from .deferred_queue import Backlog
+from .pending_flows import PendingFlows
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -54,7 +54,7 @@ def count(counter: Counter[_Key], key: _Key, step: int) -> bool:
     return counter[key] == step
 
 
-class TunnelBacklog(Backlog[Piece]):
+class PendingTunnelFlows(PendingFlows[Piece]):
     """Peers or remote ports that wait in the deferred queue.
 
     All removals go before any addition, since a port's new flows would clash with its old ones.
@@ -85,7 +85,7 @@ class RemotePorts:
     """
 
     def __init__(self, network: str) -> None:
-        self.backlog = TunnelBacklog(awaited=False)
+        self.backlog = PendingTunnelFlows(awaited=False)
         self._network = network
         self._active = False
         self._places: dict[str, Counter[tuple[str, str]]] = {}
@@ -115,7 +115,7 @@ class RemotePorts:
             (self.backlog.want if active else self.backlog.unwant)(self._ports.values())
 
     def start_over(self) -> None:
-        self.backlog = TunnelBacklog(awaited=False)
+        self.backlog = PendingTunnelFlows(awaited=False)
         self._active = False
 
     def _refresh(self, mac: str) -> None:

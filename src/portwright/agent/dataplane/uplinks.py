@@ -17,15 +17,16 @@ from portwright.network_types import is_tunnelled, type_driver
 from portwright.ovsdb import Interface
 from portwright.pipeline.subjects import Batch, FeaturePort, Piece, Segment, Tunnel, Uplink
 
-from .deferred_queue import Backlog, DeferredQueue
+from .deferred_queue import DeferredQueue
 from .features import OWNER
+from .pending_flows import PendingFlows
 from .tunnels import (
     MAX_FLOOD,
     FdbEntry,
     FloodList,
     Peer,
+    PendingTunnelFlows,
     RemotePorts,
-    TunnelBacklog,
     TunnelEntry,
     count,
 )
@@ -64,7 +65,7 @@ class Uplinks:
         self._feature_ports: dict[str, FeaturePort] = {}
         self._exits_sent: set[Piece] = set()
         self._peers: Counter[tuple[str, int]] = Counter()
-        self._peer_backlog = TunnelBacklog(awaited=True)
+        self._peer_backlog = PendingTunnelFlows(awaited=True)
         self._all_peers = {
             name: FloodList(("peers", name), settings.ip_version) for name in self._tunnels
         }
@@ -90,7 +91,7 @@ class Uplinks:
         self._queue = queue
         self._exits_sent.clear()
         self._claims.clear()
-        self._peer_backlog = TunnelBacklog(awaited=True)
+        self._peer_backlog = PendingTunnelFlows(awaited=True)
         self._peer_backlog.want(self._peer_uplinks(self._peers))
         for flood_list in self._all_peers.values():
             flood_list.start_over()
@@ -159,7 +160,7 @@ class Uplinks:
                 if not reach:
                     del self._networks[id_]
 
-    def backlog(self, keys: Iterable[Key]) -> Iterator[Backlog[Any]]:
+    def pending_for(self, keys: Iterable[Key]) -> Iterator[PendingFlows[Any]]:
         """What the queue may hold for these objects."""
         networks: set[str] = set()
         for kind, id_ in keys:

@@ -9,26 +9,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from portwright.agent.dataplane.dataplane import Dataplane
-from portwright.agent.dataplane.deferred_queue import Backlog
+from portwright.agent.dataplane.pending_flows import PendingFlows
 from portwright.model import Key
 
 
 class _Debt:
     """What one group or remote still had in the queue when a caller began to wait."""
 
-    def __init__(self, load: Backlog[Any], *, additions: bool) -> None:
-        self._load = load
-        self._missing = list(load.missing) if additions else []
-        self._stale = list(load.stale)
+    def __init__(self, entry: PendingFlows[Any], *, additions: bool) -> None:
+        self._entry = entry
+        self._missing = list(entry.missing) if additions else []
+        self._stale = list(entry.stale)
 
     def is_paid(self) -> bool:
-        load = self._load
-        for owed, pending in ((self._missing, load.missing), (self._stale, load.stale)):
+        entry = self._entry
+        for owed, pending in ((self._missing, entry.missing), (self._stale, entry.stale)):
             if not pending:
                 owed.clear()
             while owed and owed[-1] not in pending:
                 owed.pop()
-        lacks_outline = len(load) > len(load.missing) + len(load.stale)
+        lacks_outline = len(entry) > len(entry.missing) + len(entry.stale)
         return not (self._missing or self._stale or lacks_outline)
 
 
@@ -92,12 +92,12 @@ def release(waiters: Iterable[asyncio.Future[None]]) -> None:
 
 def _debts(keys: Sequence[Key] | None, dataplane: Dataplane) -> list[_Debt]:
     """The objects' own flows, and every removal: what was taken away has no object left."""
-    queue = dataplane.planner.loads.queue
+    queue = dataplane.planner.tracker.queue
     needed = set(queue)
     if keys is not None and queue:
-        needed = {*dataplane.planner.backlog(keys), *dataplane.uplinks.backlog(keys)}
+        needed = {*dataplane.planner.pending_for(keys), *dataplane.uplinks.pending_for(keys)}
     return [
-        _Debt(load, additions=load in needed)
-        for load in queue
-        if load in needed or load.stale or not load.missing
+        _Debt(entry, additions=entry in needed)
+        for entry in queue
+        if entry in needed or entry.stale or not entry.missing
     ]
