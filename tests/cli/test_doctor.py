@@ -4,6 +4,7 @@ import json
 import sys
 
 from portwright.cli.host_checks import judge_features, judge_version
+from tests.support.states import port, state
 
 
 def doctor(sandbox, settings=""):
@@ -29,6 +30,13 @@ def test_a_healthy_host_passes_and_is_left_as_it_was(sandbox, agent):
     assert sandbox.flows() == before
 
 
+def test_a_closed_port_is_named_with_its_cause_and_nothing_else(sandbox, agent):
+    agent.request("POST", "/v1/apply?wait=1&salvage=1", state(port("a", "absent")))
+    found = doctor(sandbox)["agent"]["found"]
+    assert found.startswith("port a is closed: ")
+    assert ("absent" in found, "quarantine" in found) == (True, False)
+
+
 def test_each_fault_is_named(sandbox):
     sandbox.add_bridge()
     sandbox.vsctl("set", "Bridge", sandbox.bridge, "fail_mode=standalone", "protocols=OpenFlow10")
@@ -50,11 +58,11 @@ def test_a_switch_that_is_away_or_forbidden_and_an_open_directory(sandbox):
         words = "-m", "portwright", "doctor", "--ovs-rundir", rundir
         return sandbox.run(*prefix, sys.executable, *words, check=False).stdout
 
-    (state := sandbox.directory / "state").mkdir()
-    state.chmod(0o777)
+    (folder := sandbox.directory / "state").mkdir()
+    folder.chmod(0o777)
     text = told(rundir=sandbox.directory)
     assert "remedy: start it with `systemctl start openvswitch-switch`" in text
-    assert f"remedy: chmod o-w {state}" in text
+    assert f"remedy: chmod o-w {folder}" in text
     (sandbox.rundir / "db.sock").chmod(0)
     text = told("setpriv", "--bounding-set=-all", "--inh-caps=-all", rundir=sandbox.rundir)
     assert "Permission denied\n         remedy: run as root" in text

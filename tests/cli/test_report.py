@@ -43,6 +43,30 @@ def test_a_large_network_is_listed_and_a_bad_path_is_named(agent, tmp_path):
     assert (result.returncode, "cannot write" in result.stderr) == (1, True)
 
 
+def test_the_matrix_has_other_hosts_ports_and_admits_what_it_cannot_know(agent):
+    db = group("db", allow("ingress", "tcp", 5432))
+    away = port("c", "db", **{"binding:host_id": "node-2"})
+    agent.apply(state(open_group(), db, port("a", "open"), port("b", "open", fixed_ips=[]), away))
+    data = json.loads(agent.cli("report", "--json").stdout)
+    pairs = data["reach"]["pairs"]
+    assert (pairs["a"]["c"], pairs["c"]) == (["tcp port 5432"], {})
+    assert pairs["a"]["b"] == pairs["b"]["a"] == ["unknown, because one of them has no fixed IP"]
+    assert "c on node-2" in page(data)
+
+
+def test_a_restart_draws_no_timeline(sandbox, agent):
+    agent.apply(state(open_group(), port("a", "open")))
+    sandbox.add_wire("a")
+    agent.wait_for("a", "complete")
+    assert "width:100.0%" in page(json.loads(agent.cli("report", "--json").stdout))
+    agent.stop()
+    agent.start()
+    agent.wait_for("a", "complete")
+    text = page(json.loads(agent.cli("report", "--json").stdout))
+    assert '<td class="time">not timed</td>' in text
+    assert "width:100.0%" not in text
+
+
 @pytest.mark.slow
 def test_a_browser_shows_the_page_whole_and_names_as_text(sandbox, agent, tmp_path):
     db = group("db", allow("ingress", "tcp", 5432, remote_group_id="open"))

@@ -1,7 +1,8 @@
-"""Who can open connections to whom, among the ports of one host and from outside."""
+"""Who can open connections to whom, among one host's ports, their neighbours and the outside."""
 
 from collections.abc import Sequence
-from itertools import permutations
+from functools import reduce
+from itertools import chain, permutations, product, starmap
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -15,6 +16,8 @@ from .words import address_owners, describe_services, describe_traffic
 
 _Key: TypeAlias = tuple[PortPolicy | None, Direction, int]
 _UNKNOWN = "too many rules to work out"
+_NO_ADDRESS = "unknown, because one of them has no fixed IP"
+_ONE_END = ", if the other host's rules allow it"
 
 
 class Reach(Struct, frozen=True):
@@ -25,14 +28,29 @@ class Reach(Struct, frozen=True):
     allowed: dict[str, list[str]]
 
 
-def reach(directory: Directory, ports: Sequence[Port], closed: Sequence[str] = ()) -> Reach:
-    """Only ports of one network make a pair: what a router does between two is not known here."""
-    survey = _Survey(directory, ports, closed)
-    pairs: dict[str, dict[str, list[str]]] = {port.id: {} for port in ports}
-    for sender, receiver in permutations(ports, 2):
+def reach(
+    directory: Directory,
+    ports: Sequence[Port],
+    closed: Sequence[str] = (),
+    others: Sequence[Port] = (),
+    *,
+    others_rules_known: bool = True,
+) -> Reach:
+    """Only ports of one network make a pair: what a router does between two is not known here.
+
+    `others` are ports of other hosts, which are paired with `ports` and not with each other.
+    """
+    survey = _Survey(directory, [*ports, *(others if others_rules_known else ())], closed)
+    pairs: dict[str, dict[str, list[str]]] = {port.id: {} for port in (*ports, *others)}
+    ends = chain(permutations(ports, 2), product(ports, others), product(others, ports))
+    for sender, receiver in ends:
         if sender.network_id == receiver.network_id and (what := survey.between(sender, receiver)):
             pairs[sender.id][receiver.id] = what
     return Reach(pairs, {port.id: survey.of_port(port) for port in ports})
+
+
+def _has_address(port: Port, version: int) -> bool:
+    return any(parse_prefix(fixed.ip_address).version == version for fixed in port.fixed_ips)
 
 
 class _Survey:
@@ -55,14 +73,28 @@ class _Survey:
 
     def between(self, sender: Port, receiver: Port) -> list[str]:
         lines = []
+        ends: list[tuple[Port, Direction, Port]] = [
+            (sender, "egress", receiver),
+            (receiver, "ingress", sender),
+        ]
         for version in (4, 6):
-            out: _Key = self._of[sender.id], "egress", version
-            in_: _Key = self._of[receiver.id], "ingress", version
+            judges: list[tuple[_Key, Port]] = [
+                ((self._of[port.id], direction, version), other)
+                for port, direction, other in ends
+                if port.id in self._of
+            ]
             suffix = " over IPv6" if version == 6 else ""
-            if self._allowed(out) is None or self._allowed(in_) is None:
+            if any(self._allowed(key) is None for key, _ in judges):
                 lines.append(_UNKNOWN + suffix)
-            elif services := common(self._with(out, receiver), self._with(in_, sender)):
-                lines.append(describe_services(services, version) + suffix)
+            elif not all(self._allowed(key) for key, _ in judges):
+                continue
+            elif not (sender.fixed_ips and receiver.fixed_ips):
+                return [_NO_ADDRESS]
+            elif not (_has_address(sender, version) and _has_address(receiver, version)):
+                continue
+            elif services := reduce(common, starmap(self._with, judges)):
+                caveat = "" if len(judges) == len(ends) else _ONE_END
+                lines.append(describe_services(services, version) + suffix + caveat)
         return lines
 
     def _describe(self, key: _Key) -> list[str]:

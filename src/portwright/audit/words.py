@@ -15,8 +15,7 @@ _LISTED = 8
 
 
 def rule_in_words(rule: Rule) -> str:
-    family = " over IPv6" if rule.ethertype == "IPv6" and rule.protocol is not None else ""
-    return f"{rule.action} {rule.direction} {describe_rule(rule)}{family}"
+    return f"{rule.action} {rule.direction} {describe_rule(rule)}"
 
 
 def address_owners(ports: Iterable[Port]) -> dict[Prefix, str]:

@@ -92,7 +92,8 @@ def describe_rule(rule: Rule) -> str:
         who = f"group {rule.remote_group_id}"
     elif rule.remote_address_group_id is not None:
         who = f"address group {rule.remote_address_group_id}"
-    return f"{what} {'from' if rule.direction == 'ingress' else 'to'} {who}"
+    family = " over IPv6" if rule.ethertype == "IPv6" and rule.protocol is not None else ""
+    return f"{what} {'from' if rule.direction == 'ingress' else 'to'} {who}{family}"
 
 
 def _by_rule(tier: Tier, group: SecurityGroup, index: int, note: str | None) -> Verdict:

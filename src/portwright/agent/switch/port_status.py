@@ -52,7 +52,8 @@ class Records:
             return
         record.phase, record.error = phase, error
         if phase in ("provider", "complete"):
-            record.timeline[phase] = time.time()
+            # A port that was in service before it had a record, as after a restart, took no time.
+            record.timeline[phase] = record.timeline["known"] if is_new else time.time()
         if error is not None:
             log.error("port %s is closed: %s", id_, error, extra={"port": id_, "phase": phase})
         else:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from portwright.cli.host_checks import Check
 
 _COLOURS = {"ok": None, "warning": "yellow", "failed": "red"}
+_LISTED = 3
 
 
 def doctor(
@@ -96,10 +97,15 @@ def _check_agent(path: Path) -> "Check":
         return Check("agent", "warning", f"none answers at {path}", "systemctl start portwright")
     except CommandError as error:
         return Check("agent", "failed", str(error), "see `journalctl -u portwright`")
-    closed = sum(port["phase"] == "error" for port in status["ports"])
     if lost := outages(status):
         return Check("agent", "failed", "; ".join(lost), "bring it back: changes wait until then")
-    if closed or status["quarantined"]:
-        found = "it has a port in error, or a function in quarantine"
-        return Check("agent", "warning", found, "`portwright status` gives the cause")
+    faults = [f"port {p['id']} is closed: {p['error']}" for p in status["ports"] if p["error"]]
+    faults += [
+        f"function {q['function']} is quarantined for {q['scope']}: {q['cause']}"
+        for q in status["quarantined"]
+    ]
+    if faults:
+        more = [f"and {len(faults) - _LISTED} more"] if len(faults) > _LISTED else []
+        remedy = "mend what is named; `portwright status` lists all"
+        return Check("agent", "warning", "; ".join(faults[:_LISTED] + more), remedy)
     return Check("agent", "ok", f"it answers at {path}")

@@ -13,6 +13,9 @@ from portwright.cli.output import print_json, print_line
 
 __all__ = ["report"]
 
+# The work grows with this times the number of local ports.
+_MOST_OTHER_PORTS = 200
+
 
 def report(
     output: Annotated[
@@ -52,9 +55,20 @@ def _gather(client: Client) -> dict[str, Any]:
     status["ports"] = [port for port in status["ports"] if port["id"] in known]
     ports = [known[port["id"]] for port in status["ports"]]
     closed = [port["id"] for port in status["ports"] if port["phase"] == "error"]
+    networks, local = {port.network_id for port in ports}, {port.id for port in ports}
+    elsewhere = [
+        p for id_, p in sorted(known.items()) if p.network_id in networks and id_ not in local
+    ]
+    others = elsewhere[:_MOST_OTHER_PORTS]
+    # From Neutron, the agent has the addresses of other hosts' ports but not their rules.
+    found = reach(directory, ports, closed, others, others_rules_known="source" not in status)
     return {
         "time": time.time(),
         "status": status,
         "functions": client.get("/v1/pipeline")["functions"],
-        "reach": msgspec.to_builtins(reach(directory, ports, closed)),
+        "reach": msgspec.to_builtins(found),
+        "other_ports": [
+            {"id": p.id, "name": p.name, "network": p.network_id, "host": p.host_id} for p in others
+        ],
+        "other_ports_left_out": len(elsewhere) - len(others),
     }

@@ -36,7 +36,7 @@ def page(data: dict[str, Any]) -> str:
         tag("p", " · ".join(facts), class_="hint"),
         tag("ul", (tag("li", text, class_=colour) for text, colour in notes(status)), id="notes"),
         _section("timelines", "Ports and their binding timelines", _timelines(ports)),
-        _section("reach", "Who can reach whom", _reach(ports, data["reach"])),
+        _section("reach", "Who can reach whom", _reach(ports, data)),
         _section("pipeline", "The pipeline", _pipeline(data["functions"])),
     )
     head = tag("head", _HEAD, tag("title", title), tag("style", Element(style)))
@@ -57,7 +57,9 @@ def _clock(when: float) -> str:
 
 
 def _label(port: dict[str, Any]) -> str:
-    return f"{port['name']} ({port['id']})" if port["name"] not in ("", port["id"]) else port["id"]
+    named = port["name"] not in ("", port["id"])
+    label = f"{port['name']} ({port['id']})" if named else str(port["id"])
+    return f"{label} on {port['host'] or 'another host'}" if "host" in port else label
 
 
 def _timelines(ports: list[dict[str, Any]]) -> Iterator[Element]:
@@ -70,7 +72,8 @@ def _timelines(ports: list[dict[str, Any]]) -> Iterator[Element]:
         tag("span", "closed", class_="key closed"),
         ", then ",
         tag("span", "on its provider rules", class_="key early"),
-        ", until it is complete.",
+        ", until it is complete. A port that was in service when the agent first saw it, as after "
+        "a restart, is not timed.",
         class_="hint",
     )
     times = [_times(port["timeline"]) for port in ports]
@@ -93,7 +96,8 @@ def _timeline(port: dict[str, Any], times: dict[str, float], longest: float) -> 
     plugged = port["timeline"].get("plugged")
     yield tag("td", _clock(plugged) if plugged else "", class_="time")
     for phase in ("provider", "complete"):
-        yield tag("td", duration(times[phase]) if phase in times else "", class_="time")
+        text = duration(times[phase]) if times.get(phase) else "not timed"
+        yield tag("td", text if phase in times else "", class_="time")
     usable, last = min(times.values(), default=0), max(times.values(), default=0)
     if port["phase"] == "provider":
         last = longest
@@ -105,14 +109,19 @@ def _timeline(port: dict[str, Any], times: dict[str, float], longest: float) -> 
     yield tag("td", tag("div", bars, class_="bar"))
 
 
-def _reach(ports: list[dict[str, Any]], reach: dict[str, Any]) -> Iterator[Element]:
+def _reach(ports: list[dict[str, Any]], data: dict[str, Any]) -> Iterator[Element]:
+    reach, others = data["reach"], data["other_ports"]
     hint = (
         "What the sender's egress rules and the receiver's ingress rules both allow, between their "
         "fixed IPs. Replies and implicit traffic are not listed, nor what a router carries."
     )
     yield tag("p", hint, class_="hint")
+    if left_out := data["other_ports_left_out"]:
+        yield tag(
+            "p", f"Not shown: {counted(left_out, 'more port')} of other hosts.", class_="hint"
+        )
     for network in sorted({port["network"] for port in ports}):
-        members = [port for port in ports if port["network"] == network]
+        members = [port for port in (*ports, *others) if port["network"] == network]
         yield tag("h3", f"Network {network}")
         yield (_matrix if len(members) <= _WIDEST_MATRIX else _pairs)(members, reach["pairs"])
     yield tag("h3", "All that each port's own rules allow")
@@ -127,10 +136,13 @@ def _reach(ports: list[dict[str, Any]], reach: dict[str, Any]) -> Iterator[Eleme
 
 
 def _matrix(ports: list[dict[str, Any]], pairs: dict[str, Any]) -> Element:
+    elsewhere = {port["id"] for port in ports if "host" in port}
+
     def cell(sender: str, receiver: str) -> Element:
         if lines := pairs[sender].get(receiver):
             return tag("td", (tag("div", line) for line in lines), class_="open")
-        return tag("td", None if sender == receiver else "nothing", class_="shut")
+        unjudged = sender == receiver or {sender, receiver} <= elsewhere
+        return tag("td", None if unjudged else "nothing", class_="shut")
 
     rows = (
         [tag("th", _label(a), scope="row"), *(cell(a["id"], b["id"]) for b in ports)] for a in ports
