@@ -30,7 +30,7 @@ from portwright.openflow import (
 from portwright.openflow.errors import error_name
 from portwright.ovsdb import OvsdbError, jsonrpc
 from portwright.pipeline import Answer, BoundPort, PacketEvent
-from portwright.policy import Directory
+from portwright.policy import PolicyIndex
 from tests.features.dhcp import messages
 from tests.support.states import A6, A
 
@@ -97,7 +97,7 @@ def _served_port():
         Subnet("6", "n", "::/0"),
     )
     service = Service((Lease(A.ip, four),), (Lease(A6.ip, six),), (six,))
-    return BoundPort(port, Network("n"), Directory().policy(port), data=(service,))
+    return BoundPort(port, Network("n"), PolicyIndex().policy(port), data=(service,))
 
 
 _SERVED = _served_port()

@@ -12,7 +12,7 @@ from portwright.audit import lint, object_changes, port_changes, reach
 from portwright.audit.spans import contains
 from portwright.audit.traffic import Policies, difference, services_at
 from portwright.model import Change, read_documents
-from portwright.policy import Directory, Packet, decide, parse_prefix
+from portwright.policy import Packet, PolicyIndex, decide, parse_prefix
 from portwright.policy.overlap import PER_PROTOCOL
 from tests.support.states import (
     address_group,
@@ -29,13 +29,15 @@ from tests.support.states import (
 )
 
 
-def directory(*objects):
-    return Directory(read_documents([("test", json.dumps(state(*objects)).encode())]).objects)
+def policy_index(*objects):
+    return PolicyIndex(read_documents([("test", json.dumps(state(*objects)).encode())]).objects)
 
 
 def effect(before, added):
     """What adding or replacing objects does to port a."""
-    changes = port_changes(directory(*before), directory(*before, *added), lambda p: not p.host_id)
+    changes = port_changes(
+        policy_index(*before), policy_index(*before, *added), lambda p: not p.host_id
+    )
     return [
         f"{sign}{line}"
         for change in changes
@@ -125,8 +127,8 @@ def test_an_intricate_change_is_admitted_and_not_guessed():
 
 
 def test_an_object_change_lists_fields_and_rules():
-    old = directory(group("g", tcp(22), tcp(80)), group("gone")).state
-    new = directory(group("g", tcp(80), tcp(443, id="tls"), tier="block")).state
+    old = policy_index(group("g", tcp(22), tcp(80)), group("gone")).state
+    new = policy_index(group("g", tcp(80), tcp(443, id="tls"), tier="block")).state
     changed, removed = object_changes(old, old.change_to(new, prune=True))
     assert changed.details == [
         "tier: allow -> block",
@@ -137,7 +139,7 @@ def test_an_object_change_lists_fields_and_rules():
 
 
 def test_reach_needs_both_ends_and_one_network():
-    made = directory(
+    made = policy_index(
         open_group(),
         group("db", tcp(5432, remote_group_id="web"), tcp(22)),
         group("web", allow("egress", "tcp", 5000, 6000)),
@@ -154,7 +156,7 @@ def test_reach_needs_both_ends_and_one_network():
 
 
 def findings(*objects):
-    return [(finding.kind, finding.group, finding.rule) for finding in lint(directory(*objects))]
+    return [(finding.kind, finding.group, finding.rule) for finding in lint(policy_index(*objects))]
 
 
 LAN = prefix("10.0.0.0/8")
@@ -196,7 +198,7 @@ _RULES = st.builds(
     *map(st.sampled_from, ([allow, deny], _MATCHES, _REMOTES)),
 )
 _STATES = st.builds(
-    lambda own, imposed, tier, secured, member: directory(
+    lambda own, imposed, tier, secured, member: policy_index(
         group("g", *own),
         group("h", *imposed, tier=tier, apply_to="all"),
         port("a", "g", port_security_enabled=secured),

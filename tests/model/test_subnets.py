@@ -18,7 +18,7 @@ from portwright.model import (
     read_documents,
     salvage,
 )
-from portwright.policy import Directory
+from portwright.policy import PolicyIndex
 from tests.model.reading import PORT, problem, read
 
 NETWORK = Network("n")
@@ -149,7 +149,7 @@ def test_two_ports_with_one_address_draw_a_warning():
 def test_an_address_pair_with_a_multicast_mac_leaves_the_port_as_it_is_without():
     pair = {"ip_address": "192.0.2.9", "mac_address": "03:bf:c0:00:02:09"}
     plain, paired = (salvage("ports", PORT | {"allowed_address_pairs": p}) for p in ([], [pair]))
-    directory = Directory([paired])
-    assert directory.policy(paired) == directory.policy(plain)
-    (warning,) = port_warnings(directory.state, paired)
+    policy_index = PolicyIndex([paired])
+    assert policy_index.policy(paired) == policy_index.policy(plain)
+    (warning,) = port_warnings(policy_index.state, paired)
     assert warning.field == "allowed_address_pairs[0]"

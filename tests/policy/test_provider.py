@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from portwright.model import salvage_document
-from portwright.policy import Directory, ProviderChooser, parse_frame
+from portwright.policy import PolicyIndex, ProviderChooser, parse_frame
 from tests.support import generating
 from tests.support.evaluator import Evaluator, is_trusted
 from tests.support.states import allow, deny, group, many_rules, port, state
 
 
 def choose(document, port_id="a", cap=256):
-    directory = Directory(salvage_document(json.dumps(document).encode()))
-    policy = directory.policy(directory.state.ports[port_id])
-    return ProviderChooser(cap=cap).choose(policy, directory)
+    policy_index = PolicyIndex(salvage_document(json.dumps(document).encode()))
+    policy = policy_index.policy(policy_index.state.ports[port_id])
+    return ProviderChooser(cap=cap).choose(policy, policy_index)
 
 
 def summary(choice):

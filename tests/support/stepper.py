@@ -7,7 +7,7 @@ from portwright.agent.dataplane.dataplane import Dataplane
 from portwright.agent.dataplane.deferred_queue import CHUNK
 from portwright.agent.features.loading import load_features
 from portwright.model import Change, salvage_document
-from portwright.policy import Directory
+from portwright.policy import PolicyIndex
 
 
 class Stepper:
@@ -17,7 +17,7 @@ class Stepper:
         config = Config(host="here", provider=ProviderSettings(max_flows=cap))
         self.allotments = dict(stored or {})
         self.loaded = loaded or load_features(config)
-        self.dataplane = Dataplane(config, self.loaded, Directory(), ids=self.allotments)
+        self.dataplane = Dataplane(config, self.loaded, PolicyIndex(), ids=self.allotments)
         self.manager, self.planner = self.dataplane.manager, self.dataplane.planner
         self.devices = {}
         self._send = send

@@ -19,7 +19,7 @@ from portwright.network_types import UplinkSettings
 from portwright.policy import (
     DEFAULT_SERVICES,
     PORTED,
-    Directory,
+    PolicyIndex,
     ProviderChooser,
     Service,
     parse_prefix,
@@ -121,9 +121,9 @@ class Config(_Section, frozen=True):
     def is_local(self, port: Port) -> bool:
         return port.host_id in (None, self.host)
 
-    def directory(self, objects: Iterable[StateObject] = ()) -> Directory:
+    def policy_index(self, objects: Iterable[StateObject] = ()) -> PolicyIndex:
         """These objects, indexed for this host's firewall."""
-        return Directory(objects, security_groups=self.firewall.security_groups)
+        return PolicyIndex(objects, security_groups=self.firewall.security_groups)
 
 
 def load_config(path: Path | None = None, **flags: object) -> Config:

@@ -63,11 +63,16 @@ class Engine:
         self.config = config
         self.loaded = loaded
         self.keeper = StoreKeeper(store, contents)
-        self.directory = config.directory(contents.objects)
-        self.state = self.directory.state
+        self.policy_index = config.policy_index(contents.objects)
+        self.state = self.policy_index.state
         with WATCHDOG.watching():
             self.dataplane = Dataplane(
-                config, loaded, self.directory, contents.tunnels, self.keeper.allotments, live=True
+                config,
+                loaded,
+                self.policy_index,
+                contents.tunnels,
+                self.keeper.allotments,
+                live=True,
             )
         # Why the control API must not change the state, if another source owns it.
         self.read_only: str | None = None
@@ -248,7 +253,7 @@ class Engine:
         return (
             check_change(self.state, change)
             or list(quotas.exceeded(self.state, change, local, self.config.is_local))
-            or ports_over_limit(self.directory, change, self.config.is_local)
+            or ports_over_limit(self.policy_index, change, self.config.is_local)
         )
 
     def _bind(self, change: Change, check: bool) -> tuple[Change, Rows]:

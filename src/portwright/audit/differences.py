@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from portwright.model import DIRECTIONS, Port
 from portwright.policy import (
-    Directory,
     Filtering,
+    PolicyIndex,
     PortPolicy,
     Prefix,
     format_mac,
@@ -36,8 +36,8 @@ class PortChange(Struct, frozen=True):
 
 
 def port_changes(
-    before: Directory,
-    after: Directory,
+    before: PolicyIndex,
+    after: PolicyIndex,
     is_local: Callable[[Port], bool],
     closed: tuple[Iterable[str], Iterable[str]] = ((), ()),
 ) -> list[PortChange]:
@@ -48,10 +48,10 @@ def port_changes(
     compared: dict[Any, tuple[list[str], list[str], list[str]]] = {}
     changes = []
     for id_ in sorted(before.state.ports.keys() | after.state.ports.keys()):
-        found = (side.directory.state.ports.get(id_) for side in sides)
+        found = (side.policy_index.state.ports.get(id_) for side in sides)
         ports = [port if port and is_local(port) else None for port in found]
         old, new = (
-            None if id_ in ids else open_policy(side.directory, port)
+            None if id_ in ids else open_policy(side.policy_index, port)
             for side, port, ids in zip(sides, ports, shut, strict=True)
         )
         if (key := (alike(old), alike(new))) not in compared:

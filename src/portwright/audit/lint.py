@@ -15,8 +15,8 @@ from msgspec import Struct
 from portwright.model import TIERS, Rule, SecurityGroup
 from portwright.policy import (
     Clause,
-    Directory,
     PolicyError,
+    PolicyIndex,
     Prefix,
     Remote,
     clause_of,
@@ -119,13 +119,13 @@ class _Group:
         return f"rule {rule_name(rule, index)} of group {self.group.id} ({rule_in_words(rule)})"
 
 
-def lint(directory: Directory) -> list[Finding]:
-    groups = {id_: _Group(group) for id_, group in directory.state.security_groups.items()}
-    companions = _companions(directory)
+def lint(policy_index: PolicyIndex) -> list[Finding]:
+    groups = {id_: _Group(group) for id_, group in policy_index.state.security_groups.items()}
+    companions = _companions(policy_index)
     findings = []
     for id_, own in groups.items():
         beside = [groups[other] for other in sorted(companions[id_] | {id_})]
-        found = {e.place: _judge(e, clause, own, beside, directory) for e, clause in own.clauses}
+        found = {e.place: _judge(e, clause, own, beside, policy_index) for e, clause in own.clauses}
         for index, rule in enumerate(own.group.rules):
             for kind, why in filter(None, [_unenforceable(rule), found.get(index)]):
                 message = f"{rule_in_words(rule)}: {why}"
@@ -133,18 +133,18 @@ def lint(directory: Directory) -> list[Finding]:
     return findings
 
 
-def _companions(directory: Directory) -> dict[str, set[str]]:
+def _companions(policy_index: PolicyIndex) -> dict[str, set[str]]:
     """For each group, those that every port with it has too."""
     shared: dict[str, set[str]] = {}
-    for port in directory.state.ports.values():
+    for port in policy_index.state.ports.values():
         try:
-            groups = {ranked.group for ranked in directory.policy(port).groups}
+            groups = {ranked.group for ranked in policy_index.policy(port).groups}
         except PolicyError:
             continue
         for id_ in groups:
             shared[id_] = shared.get(id_, groups) & groups
-    everywhere = {id_ for id_, group in directory.mandatory.items() if group.apply_to == "all"}
-    return {id_: shared.get(id_, everywhere) for id_ in directory.state.security_groups}
+    everywhere = {id_ for id_, group in policy_index.mandatory.items() if group.apply_to == "all"}
+    return {id_: shared.get(id_, everywhere) for id_ in policy_index.state.security_groups}
 
 
 def _unenforceable(rule: Rule) -> tuple[FindingKind, str] | None:
@@ -155,7 +155,7 @@ def _unenforceable(rule: Rule) -> tuple[FindingKind, str] | None:
 
 
 def _judge(
-    entry: _Entry, clause: Clause, own: _Group, beside: list[_Group], directory: Directory
+    entry: _Entry, clause: Clause, own: _Group, beside: list[_Group], policy_index: PolicyIndex
 ) -> tuple[FindingKind, str] | None:
     action = clause.rule_set.action
     opposite = "deny" if action == "allow" else "allow"
@@ -167,13 +167,15 @@ def _judge(
     covers = (own.covers if entry.ordinary else own.provider_covers)[action]
     if (index := covers.find(entry, clause, among_own=True)) is not None:
         return "redundant", f"{own.name(index)} does all that it does"
-    if (clause.rule_set.direction, action) == ("ingress", "allow") and _is_world(clause, directory):
+    if (clause.rule_set.direction, action) == ("ingress", "allow") and _is_world(
+        clause, policy_index
+    ):
         return "world-open", f"it admits every IPv{clause.version} address"
     return None
 
 
-def _is_world(clause: Clause, directory: Directory) -> bool:
+def _is_world(clause: Clause, policy_index: PolicyIndex) -> bool:
     remote: Remote | None = clause.rule_set.remote
     if remote is None:
         return clause.prefix.length == 0
-    return (clause.prefix, None) in directory.members(remote)
+    return (clause.prefix, None) in policy_index.members(remote)

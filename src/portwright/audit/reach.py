@@ -8,7 +8,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from portwright.model import DIRECTIONS, Direction, Port
-from portwright.policy import Directory, PortPolicy, parse_prefix
+from portwright.policy import PolicyIndex, PortPolicy, parse_prefix
 
 from .spans import Spans, common
 from .traffic import Policies, TooIntricate, Traffic, alike, allowed, open_policy, services_at
@@ -29,7 +29,7 @@ class Reach(Struct, frozen=True):
 
 
 def reach(
-    directory: Directory,
+    policy_index: PolicyIndex,
     ports: Sequence[Port],
     closed: Sequence[str] = (),
     others: Sequence[Port] = (),
@@ -40,7 +40,7 @@ def reach(
 
     `others` are ports of other hosts, which are paired with `ports` and not with each other.
     """
-    survey = _Survey(directory, [*ports, *(others if others_rules_known else ())], closed)
+    survey = _Survey(policy_index, [*ports, *(others if others_rules_known else ())], closed)
     pairs: dict[str, dict[str, list[str]]] = {port.id: {} for port in (*ports, *others)}
     ends = chain(permutations(ports, 2), product(ports, others), product(others, ports))
     for sender, receiver in ends:
@@ -54,11 +54,13 @@ def _has_address(port: Port, version: int) -> bool:
 
 
 class _Survey:
-    def __init__(self, directory: Directory, ports: Sequence[Port], closed: Sequence[str]) -> None:
-        self._policies = Policies(directory)
-        self._owners = address_owners(directory.state.ports.values())
+    def __init__(
+        self, policy_index: PolicyIndex, ports: Sequence[Port], closed: Sequence[str]
+    ) -> None:
+        self._policies = Policies(policy_index)
+        self._owners = address_owners(policy_index.state.ports.values())
         self._of = {
-            p.id: None if p.id in closed else alike(open_policy(directory, p)) for p in ports
+            p.id: None if p.id in closed else alike(open_policy(policy_index, p)) for p in ports
         }
         self._traffic: dict[_Key, Traffic | None] = {}
         self._services: dict[tuple[_Key, str], Spans] = {}

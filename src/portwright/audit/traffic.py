@@ -14,7 +14,15 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from portwright.model import TIERS, Direction, Port
-from portwright.policy import Clause, Directory, PolicyError, PortPolicy, Prefix, Remote, clause_of
+from portwright.policy import (
+    Clause,
+    PolicyError,
+    PolicyIndex,
+    PortPolicy,
+    Prefix,
+    Remote,
+    clause_of,
+)
 from portwright.policy.overlap import ALL_SERVICES, services_of
 
 from .spans import Span, Spans, contains, minus, union
@@ -53,13 +61,13 @@ def rank_of(tier: int, action: str) -> int:
     return 2 * tier + (action == "allow")
 
 
-def open_policy(directory: Directory, port: Port | None) -> PortPolicy | None:
+def open_policy(policy_index: PolicyIndex, port: Port | None) -> PortPolicy | None:
     """`None` for a port that passes nothing."""
-    network = directory.state.networks.get(port.network_id) if port else None
+    network = policy_index.state.networks.get(port.network_id) if port else None
     if port is None or network is None or not (port.admin_state_up and network.admin_state_up):
         return None
     try:
-        return directory.policy(port)
+        return policy_index.policy(port)
     except PolicyError:
         return None
 
@@ -72,21 +80,21 @@ def alike(policy: PortPolicy | None) -> PortPolicy | None:
 class Policies:
     """The boxes of one state. Each group and remote is worked out once."""
 
-    def __init__(self, directory: Directory) -> None:
-        self.directory = directory
+    def __init__(self, policy_index: PolicyIndex) -> None:
+        self.policy_index = policy_index
         self._members: dict[tuple[Remote, int], Spans] = {}
         self._clauses: dict[str, list[Clause]] = {}
 
     def members(self, remote: Remote, version: int) -> Spans:
         if (remote, version) not in self._members:
-            members = self.directory.members(remote)
+            members = self.policy_index.members(remote)
             spans = (addresses_of(*member) for member in members if member[0].version == version)
             self._members[remote, version] = union(spans)
         return self._members[remote, version]
 
     def remotes(self, policy: PortPolicy | None) -> list[Remote]:
         outlines = (
-            (self.directory.outline(ranked.group) for ranked in policy.groups) if policy else ()
+            (self.policy_index.outline(ranked.group) for ranked in policy.groups) if policy else ()
         )
         return sorted({s.remote for outline in outlines for s in outline.rule_sets if s.remote})
 
@@ -114,7 +122,7 @@ class Policies:
 
     def _clauses_of(self, group: str) -> list[Clause]:
         if group not in self._clauses:
-            rules = self.directory.state.security_groups[group].rules
+            rules = self.policy_index.state.security_groups[group].rules
             self._clauses[group] = [c for rule in rules if (c := clause_of(group, rule))]
         return self._clauses[group]
 

@@ -10,7 +10,7 @@ from ipaddress import ip_address, ip_network
 from itertools import count
 
 from portwright.model import FixedIp, Port, Rule, StateObject, Subnet
-from portwright.policy import Directory, Filtering, PolicyError
+from portwright.policy import Filtering, PolicyError, PolicyIndex
 from portwright.testing.metadata import names_metadata
 
 MAX_GUESTS = 12
@@ -32,8 +32,8 @@ class Actor:
 
 class Cast:
     def __init__(self, objects: Iterable[StateObject], host: str) -> None:
-        self.directory = Directory(objects)
-        self.state = self.directory.state
+        self.policy_index = PolicyIndex(objects)
+        self.state = self.policy_index.state
         local = [port for port in self.state.ports.values() if port.host_id in (None, host)]
         self.elsewhere = len(self.state.ports) - len(local)
         self.left_out = local[MAX_GUESTS:]
@@ -87,7 +87,7 @@ class Cast:
                 addresses.append(str(ip_address(fixed.ip_address)))
                 self._taken.add((port.network_id, addresses[-1]))
         try:
-            policy = self.directory.policy(port)
+            policy = self.policy_index.policy(port)
         except PolicyError:
             return Actor(port, tuple(addresses))
         groups = (self.state.security_groups[entry.group] for entry in policy.groups)

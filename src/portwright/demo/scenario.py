@@ -128,5 +128,5 @@ def _remote_prefixes(cast: Cast, rule: Rule) -> list[str]:
         remote = Remote("address_groups", rule.remote_address_group_id)
     else:
         return [rule.remote_ip_prefix] if rule.remote_ip_prefix else ["0.0.0.0/0", "::/0"]
-    members = sorted(prefix for prefix, mac in cast.directory.members(remote) if mac is None)
+    members = sorted(prefix for prefix, mac in cast.policy_index.members(remote) if mac is None)
     return [str(prefix) for prefix in members[:1000]]

@@ -16,8 +16,8 @@ from .clauses import (
     limitation,
     port_masks,
 )
-from .directory import Address, Directory
 from .groups import GroupOutline, rule_name
+from .index import Address, PolicyIndex
 from .limits import ports_over_limit
 from .lookups import MAX_LOOKUPS
 from .packets import Packet, parse_frame
@@ -37,13 +37,13 @@ __all__ = [
     "UDP",
     "Address",
     "Clause",
-    "Directory",
     "Filtering",
     "GroupOutline",
     "InvalidPackets",
     "Member",
     "Packet",
     "PolicyError",
+    "PolicyIndex",
     "PortPolicy",
     "Prefix",
     "ProviderChoice",

@@ -6,31 +6,31 @@ from itertools import islice
 from portwright.model import DIRECTIONS, Change, Port, Problem, SecurityGroup
 from portwright.model.limits import MAX_PROBLEMS
 
-from .directory import Directory
 from .groups import ACTIONS
+from .index import PolicyIndex
 from .lookups import MAX_LOOKUPS, needed, over_limit
 from .ports import applies
 
 
 def ports_over_limit(
-    directory: Directory, change: Change, is_local: Callable[[Port], bool]
+    policy_index: PolicyIndex, change: Change, is_local: Callable[[Port], bool]
 ) -> list[Problem]:
     """A port that is over the limit already may be changed, as long as it needs no more."""
-    directory.propose()
-    return list(islice(_problems(directory, change, is_local), MAX_PROBLEMS))
+    policy_index.propose()
+    return list(islice(_problems(policy_index, change, is_local), MAX_PROBLEMS))
 
 
 def _problems(
-    directory: Directory, change: Change, is_local: Callable[[Port], bool]
+    policy_index: PolicyIndex, change: Change, is_local: Callable[[Port], bool]
 ) -> Iterator[Problem]:
-    state = directory.state
+    state = policy_index.state
     put = {value.id: value for value in change.put if isinstance(value, SecurityGroup)}
     gone = set(change.remove)
     ports = {value.id: value for value in change.put if isinstance(value, Port)}
     for group in put.values():
         if group.id not in state.security_groups and group.apply_to is None:
             continue
-        if not _may_cost_more(directory, group):
+        if not _may_cost_more(policy_index, group):
             continue
         users = state.users_of(("security_groups", group.id))
         for id_ in state.ports if group.apply_to else (id_ for k, id_ in users if k == "ports"):
@@ -38,28 +38,28 @@ def _problems(
                 ports.setdefault(id_, state.ports[id_])
     imposed = [
         group
-        for id_, group in (directory.mandatory | put).items()
+        for id_, group in (policy_index.mandatory | put).items()
         if group.apply_to is not None and (id_ in put or ("security_groups", id_) not in gone)
     ]
     for port in filter(is_local, ports.values()):
         listed = (put.get(id_) or state.security_groups.get(id_) for id_ in port.security_groups)
-        after = _costs(directory, port, listed, imposed)
+        after = _costs(policy_index, port, listed, imposed)
         if max(after) <= MAX_LOOKUPS:
             continue
         before = [0, 0]
         if old := state.ports.get(port.id):
             listed = (state.security_groups.get(id_) for id_ in old.security_groups)
-            before = _costs(directory, old, listed, directory.mandatory.values())
+            before = _costs(policy_index, old, listed, policy_index.mandatory.values())
         for direction, cost, old_cost in zip(DIRECTIONS, after, before, strict=True):
             if cost > max(MAX_LOOKUPS, old_cost):
                 yield Problem(over_limit(cost, direction), "ports", port.id, "security_groups")
 
 
-def _may_cost_more(directory: Directory, group: SecurityGroup) -> bool:
-    old = directory.state.security_groups.get(group.id)
+def _may_cost_more(policy_index: PolicyIndex, group: SecurityGroup) -> bool:
+    old = policy_index.state.security_groups.get(group.id)
     if old is None or old.apply_to != group.apply_to:
         return True
-    before, after = (directory.summary(version).pages for version in (old, group))
+    before, after = (policy_index.summary(version).pages for version in (old, group))
     return any(
         sum(cost for _, cost in after[direction, action])
         > sum(cost for _, cost in before[direction, action])
@@ -69,7 +69,7 @@ def _may_cost_more(directory: Directory, group: SecurityGroup) -> bool:
 
 
 def _costs(
-    directory: Directory,
+    policy_index: PolicyIndex,
     port: Port,
     listed: Iterable[SecurityGroup | None],
     imposed: Iterable[SecurityGroup],
@@ -77,7 +77,7 @@ def _costs(
     if port.trusted:
         return [0, 0]
     groups = {group.id: group for group in imposed if applies(group, port)}
-    if port.port_security_enabled and directory.security_groups:
+    if port.port_security_enabled and policy_index.security_groups:
         groups |= {group.id: group for group in listed if group is not None}
-    summaries = [directory.summary(group) for group in groups.values()]
+    summaries = [policy_index.summary(group) for group in groups.values()]
     return [needed(summaries, direction) for direction in DIRECTIONS]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from portwright.model import TIERS, Rule, SecurityGroup
 
 from .clauses import TCP, UDP, Clause, RuleSet, clause_of, intersection
-from .directory import Directory
+from .index import PolicyIndex
 from .ports import Filtering, PortPolicy
 from .prefixes import EVERYWHERE, parse_prefix
 
@@ -83,20 +83,20 @@ class ProviderChooser:
     def forget(self, group: str) -> None:
         self._candidates.pop(group, None)
 
-    def choose(self, policy: PortPolicy, directory: Directory) -> ProviderChoice:
+    def choose(self, policy: PortPolicy, policy_index: PolicyIndex) -> ProviderChoice:
         groups = [
-            (tier, self._candidates_of(directory.state.security_groups[id_]))
+            (tier, self._candidates_of(policy_index.state.security_groups[id_]))
             for tier, id_ in policy.groups
         ]
         denies = [
             ProviderRule(2 * tier, inlined)
             for tier, candidates in groups
             for clause in candidates.denies
-            for inlined in _inline(clause, directory)
+            for inlined in _inline(clause, policy_index)
         ]
         chosen: dict[ProviderRule, None] = {}
         room, effort, capped = self.cap, _MAX_COMPARISONS, False
-        for allow in self._allows(policy, groups, directory):
+        for allow in self._allows(policy, groups, policy_index):
             if allow in chosen:
                 continue
             if room == 0 or effort <= 0:
@@ -112,14 +112,17 @@ class ProviderChooser:
         return ProviderChoice(tuple(chosen), capped)
 
     def _allows(
-        self, policy: PortPolicy, groups: Sequence[tuple[int, _Candidates]], directory: Directory
+        self,
+        policy: PortPolicy,
+        groups: Sequence[tuple[int, _Candidates]],
+        policy_index: PolicyIndex,
     ) -> Iterator[ProviderRule]:
         """Marked rules first, so that a tenant's many rules cannot crowd the operator's out."""
         for tier, found in groups:
-            for clause in _clauses(found.group.id, found.marked, directory):
+            for clause in _clauses(found.group.id, found.marked, policy_index):
                 yield ProviderRule(2 * tier + 1, clause)
         for tier, found in groups:
-            for clause in _clauses(found.group.id, found.natural, directory):
+            for clause in _clauses(found.group.id, found.natural, policy_index):
                 yield from (ProviderRule(2 * tier + 1, p) for p in self._natural_parts(clause))
         if policy.filtering is Filtering.DENIES_ONLY:
             yield from (ProviderRule(2 * len(TIERS), service) for service in self._services)
@@ -149,13 +152,13 @@ class ProviderChooser:
         return found
 
 
-def _clauses(group: str, rules: Iterable[Rule], directory: Directory) -> Iterator[Clause]:
+def _clauses(group: str, rules: Iterable[Rule], policy_index: PolicyIndex) -> Iterator[Clause]:
     for rule in rules:
         if (clause := clause_of(group, rule)) is not None:
-            yield from _inline(clause, directory)
+            yield from _inline(clause, policy_index)
 
 
-def _inline(clause: Clause, directory: Directory) -> Iterator[Clause]:
+def _inline(clause: Clause, policy_index: PolicyIndex) -> Iterator[Clause]:
     """The clause once for each member of its remote, so that it needs no other flow."""
     rule_set = clause.rule_set
     plain = RuleSet("", rule_set.direction, rule_set.action, None)
@@ -164,7 +167,7 @@ def _inline(clause: Clause, directory: Directory) -> Iterator[Clause]:
         return
     # A /0 pair is a member only together with its MAC, which a clause cannot match. So an allow
     # leaves it out, and a deny covers every address.
-    members = directory.members(rule_set.remote)
+    members = policy_index.members(rule_set.remote)
     usable = (prefix for prefix, mac in members if mac is None or rule_set.action == "deny")
     for prefix in sorted(usable):
         if prefix.version == clause.version:

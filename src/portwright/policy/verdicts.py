@@ -9,8 +9,8 @@ from portwright.model import TIERS, Rule, RuleAction, SecurityGroup, Tier, proto
 
 from . import implicit
 from .clauses import ICMP, UDP, Clause, RuleSet, clause_of, version_of
-from .directory import Directory
 from .groups import rule_name
+from .index import PolicyIndex
 from .packets import Packet
 from .ports import Filtering, PortPolicy
 from .prefixes import format_mac, is_multicast
@@ -40,7 +40,7 @@ class Verdict(Struct, frozen=True):
 def decide(
     policy: PortPolicy,
     packet: Packet,
-    directory: Directory,
+    policy_index: PolicyIndex,
     *,
     filter_multicast: bool = True,
     invalid_packets: InvalidPackets = "drop",
@@ -59,10 +59,10 @@ def decide(
     if what := _implicit(packet):
         return Verdict("allow", "implicit", f"{what} is implicit traffic, which needs no rule")
     for tier, ranked in groupby(policy.groups, key=lambda entry: entry.tier):
-        groups = [directory.state.security_groups[entry.group] for entry in ranked]
+        groups = [policy_index.state.security_groups[entry.group] for entry in ranked]
         for action in ("deny", "allow"):
             for group in groups:
-                index = _first_match(group, action, packet, directory, policy.lookups.left_out)
+                index = _first_match(group, action, packet, policy_index, policy.lookups.left_out)
                 if index is not None:
                     tracked = policy.filtering is Filtering.STATEFUL and not flooded
                     note = _note(packet) if tracked and invalid_packets == "drop" else None
@@ -117,7 +117,7 @@ def _first_match(
     group: SecurityGroup,
     action: str,
     packet: Packet,
-    directory: Directory,
+    policy_index: PolicyIndex,
     left_out: frozenset[RuleSet],
 ) -> int | None:
     port = packet.dst_port
@@ -130,12 +130,12 @@ def _first_match(
             if low and high and not low <= port <= high:
                 continue
         clause = clause_of(group.id, rule)
-        if clause and clause.rule_set not in left_out and _matches(clause, packet, directory):
+        if clause and clause.rule_set not in left_out and _matches(clause, packet, policy_index):
             return index
     return None
 
 
-def _matches(clause: Clause, packet: Packet, directory: Directory) -> bool:
+def _matches(clause: Clause, packet: Packet, policy_index: PolicyIndex) -> bool:
     if not clause.prefix.covers(packet.remote) or clause.protocol not in (None, packet.protocol):
         return False
     if clause.is_icmp:
@@ -148,7 +148,7 @@ def _matches(clause: Clause, packet: Packet, directory: Directory) -> bool:
     remote = clause.rule_set.remote
     return remote is None or any(
         prefix.covers(packet.remote) and mac in (None, packet.remote_mac)
-        for prefix, mac in directory.members(remote)
+        for prefix, mac in policy_index.members(remote)
     )
 
 

@@ -12,7 +12,7 @@ from portwright.agent.dataplane.tunnels import FdbEntry, Peer
 from portwright.agent.features.loading import load_features
 from portwright.model import Change, FixedIp, Network, Port
 from portwright.ovsdb import Interface
-from portwright.policy import Directory
+from portwright.policy import PolicyIndex
 
 NET = Network("net", network_type="vxlan", segmentation_id=7)
 
@@ -48,7 +48,7 @@ def dataplane(objects=(), entries=(), ids=None, peers=0, l2_population=True):
         tunnel_types=("vxlan", "gre"),
     )
     config = Config(host="here", uplinks=uplinks)
-    plane = Dataplane(config, load_features(config), Directory(objects), entries, ids)
+    plane = Dataplane(config, load_features(config), PolicyIndex(objects), entries, ids)
     for ofport, name in enumerate(("int-br-ex", "pw-vxlan", "pw-gre"), 1):
         plane.set_interfaces(interface(name, ofport))
     return plane

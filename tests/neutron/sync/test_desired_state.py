@@ -17,7 +17,7 @@ from portwright.neutron.rpc.objects import (
     members_of,
     rules_of,
 )
-from portwright.policy import Directory, PolicyError
+from portwright.policy import PolicyError, PolicyIndex
 from tests.neutron.objects import (
     CONFIG,
     HERE,
@@ -34,9 +34,9 @@ from tests.neutron.objects import (
 
 
 def why_closed(host, id_):
-    directory = Directory(host.state)
+    policy_index = PolicyIndex(host.state)
     try:
-        resolve(host.state.ports[id_], directory)
+        resolve(host.state.ports[id_], policy_index)
     except PolicyError as error:
         return str(error)
     return None

@@ -20,9 +20,9 @@ from portwright.policy import (
     SCTP,
     TCP,
     UDP,
-    Directory,
     Packet,
     PolicyError,
+    PolicyIndex,
     Prefix,
     Verdict,
     decide,
@@ -65,7 +65,7 @@ async def explain(agent: View, question: Question) -> dict[str, Any]:
     """Raises `ValueError` for a question that describes no packet."""
     packet = _packet(question)
     port = agent.state.ports[question.port]
-    verdict = _closure(agent, port.id) or _judge(agent.config, agent.directory, port, packet)
+    verdict = _closure(agent, port.id) or _judge(agent.config, agent.policy_index, port, packet)
     answer: dict[str, Any] = msgspec.to_builtins(verdict)
     record = agent.records.ports.get(port.id)
     answer |= {"port": port.id, "direction": packet.direction, "packet": str(packet)}
@@ -85,9 +85,11 @@ async def explain(agent: View, question: Question) -> dict[str, Any]:
     return answer
 
 
-def judge_policy(config: Config, directory: Directory, port: Port, question: Question) -> Verdict:
+def judge_policy(
+    config: Config, policy_index: PolicyIndex, port: Port, question: Question
+) -> Verdict:
     """What the port's rules alone say, for a port of any host."""
-    return _judge(config, directory, port, _packet(question))
+    return _judge(config, policy_index, port, _packet(question))
 
 
 def _packet(question: Question) -> Packet:
@@ -127,9 +129,9 @@ def _closure(agent: View, port_id: str) -> Verdict | None:
     return Verdict("deny", "closed", f"the port is closed: {cause}") if cause else None
 
 
-def _judge(config: Config, directory: Directory, port: Port, packet: Packet) -> Verdict:
+def _judge(config: Config, policy_index: PolicyIndex, port: Port, packet: Packet) -> Verdict:
     try:
-        bound = resolve(port, directory)
+        bound = resolve(port, policy_index)
     except PolicyError as error:
         return Verdict("deny", "closed", f"the port is closed: {error}")
     if not (port.admin_state_up and bound.network.admin_state_up):
@@ -138,7 +140,7 @@ def _judge(config: Config, directory: Directory, port: Port, packet: Packet) -> 
     return decide(
         bound.policy,
         packet,
-        directory,
+        policy_index,
         filter_multicast=config.firewall.filter_multicast,
         invalid_packets=config.firewall.invalid_packets,
     )

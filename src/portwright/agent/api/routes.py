@@ -237,7 +237,7 @@ class Api:
         warnings: dict[str, None] = {}
         for kind, id_ in keys:
             if kind == "security_groups" and id_ in engine.state.security_groups:
-                warnings |= dict.fromkeys(engine.directory.warnings(id_))
+                warnings |= dict.fromkeys(engine.policy_index.warnings(id_))
             elif kind == "ports" and (local := engine.planner.ports.get(id_)):
                 failure = engine.manager.consequence(id_).closed_by if wait else None
                 if error := local.error or failure:

@@ -98,7 +98,7 @@ def _segment(network: Network) -> str:
 
 def _size(engine: Engine, entry: object) -> int:
     if isinstance(entry, PendingMembers):
-        return len(engine.directory.members(entry.remote))
+        return len(engine.policy_index.members(entry.remote))
     return len(entry.group.rules) if isinstance(entry, PendingGroup) and entry.group else 0
 
 
@@ -151,7 +151,7 @@ def port_warnings(engine: Engine, id_: str) -> list[str]:
     local = engine.planner.ports[id_]
     warnings = engine.switch.devices.warnings(id_) + engine.bindings.warnings(id_)
     if local.bound is not None:
-        warnings += engine.directory.policy_warnings(local.bound.policy)
+        warnings += engine.policy_index.policy_warnings(local.bound.policy)
         for value in (local.bound.port, local.bound.network):
             warnings += [f"{value.noun} {value.id}: {value.warning}"] if value.warning else []
         warnings += engine.dataplane.uplinks.warnings(local.bound.network)

@@ -15,7 +15,7 @@ from portwright.agent.errors import AgentError, NotFound
 from portwright.agent.sources import CloudPort
 from portwright.model import Direction, Network, Port, SecurityGroup
 from portwright.network_types import is_tunnelled
-from portwright.policy import Directory
+from portwright.policy import PolicyIndex
 
 from .explain import PortNumber, Question, explain, judge_policy
 from .lookup import as_address, label, matching_ports, only
@@ -187,29 +187,29 @@ class _Trace:
     ) -> tuple[Verdict, str, list[str]]:
         engine, port = self._engine, end.port
         assert port is not None
-        directory = engine.directory
+        policy_index = engine.policy_index
         if self._cloud is not None:
             if end.is_active is None:
                 return "unknown", "its rules are on another host, and Neutron has not sent them", []
             try:
-                directory = await self._directory_from_cloud(port, other.port)
+                policy_index = await self._directory_from_cloud(port, other.port)
             except AgentError as error:
                 return "unknown", f"its rules cannot be fetched: {error}", []
             self._unchecked.append(f"the policy files of host {port.host_id}")
-        verdict = judge_policy(engine.config, directory, port, question)
+        verdict = judge_policy(engine.config, policy_index, port, question)
         host = port.host_id or "the host of that port"
         self._unchecked.append(f"the switch and extensions of {host}; run this there too")
         if verdict.verdict == "allow" and end.is_active is False:
             return "deny", "Neutron says that the port is not ACTIVE on its host", []
         return verdict.verdict, verdict.reason, []
 
-    async def _directory_from_cloud(self, port: Port, other: Port | None) -> Directory:
+    async def _directory_from_cloud(self, port: Port, other: Port | None) -> PolicyIndex:
         """The port's own groups, with only the two ends as members of the groups that they name."""
         assert self._cloud is not None
         ends = [port, *([other] if other and other.id != port.id else [])]
         network = self._engine.state.networks.get(port.network_id) or Network(port.network_id)
         named = (SecurityGroup(id_) for end in ends for id_ in end.security_groups)
-        return Directory([network, *named, *await self._cloud.groups_of(port), *ends])
+        return PolicyIndex([network, *named, *await self._cloud.groups_of(port), *ends])
 
     async def _between(self, sender: _End, receiver: _End) -> Hop:
         if sender.port is None or receiver.port is None:

@@ -95,13 +95,13 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
 
 async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
     """In small steps, so that ports are bound meanwhile."""
-    directory, interfaces = (
-        engine.config.directory(snapshot.objects),
+    policy_index, interfaces = (
+        engine.config.policy_index(snapshot.objects),
         list(snapshot.interfaces.items()),
     )
     with WATCHDOG.watching():
         dataplane = Dataplane(
-            engine.config, engine.loaded, directory, snapshot.tunnels, snapshot.allotments
+            engine.config, engine.loaded, policy_index, snapshot.tunnels, snapshot.allotments
         )
     dataplane.watchpoints = snapshot.watchpoints
     await _settle(dataplane)

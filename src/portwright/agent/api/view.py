@@ -12,7 +12,7 @@ from portwright.agent.switch.connection import Switch
 from portwright.agent.switch.port_status import Records
 from portwright.model import State
 from portwright.pipeline.manager.manager import Manager
-from portwright.policy import Directory
+from portwright.policy import PolicyIndex
 
 
 class View(Protocol):
@@ -21,7 +21,7 @@ class View(Protocol):
 
     config: Config
     state: State
-    directory: Directory
+    policy_index: PolicyIndex
     dataplane: Dataplane
     switch: Switch
     records: Records

@@ -15,7 +15,7 @@ from portwright.ovsdb import Interface
 from portwright.pipeline.manager.ids import Stored
 from portwright.pipeline.manager.manager import Manager
 from portwright.pipeline.subjects import Batch
-from portwright.policy import Directory
+from portwright.policy import PolicyIndex
 
 from .deferred_queue import CHUNK
 from .devices import Devices
@@ -36,14 +36,14 @@ class Dataplane:
         self,
         config: Config,
         loaded: LoadedFeatures,
-        directory: Directory,
+        policy_index: PolicyIndex,
         tunnels: Iterable[TunnelEntry] = (),
         ids: Stored | None = None,
         *,
         live: bool = False,
     ) -> None:
-        self.directory = directory
-        self.state = directory.state
+        self.policy_index = policy_index
+        self.state = policy_index.state
         self.devices = Devices()
         self.uplinks = Uplinks(config, self.state, tunnels)
         # What `watch` and `capture` ask for at present. It is never stored.
@@ -68,7 +68,7 @@ class Dataplane:
         self.features = FeatureState(config, self._loaded.features, self.state)
         self.features.refresh()
         self.planner = Planner(
-            self.directory, config.provider.chooser(), config.is_local, self.features
+            self.policy_index, config.provider.chooser(), config.is_local, self.features
         )
         self.uplinks.start_over(self.planner.tracker.queue)
         self._plug({id_: self.devices.device(id_) for id_ in self.devices.port_ids()})

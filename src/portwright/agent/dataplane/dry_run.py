@@ -28,7 +28,7 @@ class FlowChange(Struct, frozen=True):
 def compile_snapshot(snapshot: Snapshot) -> Dataplane:
     """The dataplane of a running agent, as it will be once its queue is empty."""
     config = snapshot.settings
-    dataplane = Dataplane(config, load_features(config), snapshot.directory(), snapshot.tunnels)
+    dataplane = Dataplane(config, load_features(config), snapshot.policy_index(), snapshot.tunnels)
     dataplane.set_interfaces(snapshot.interfaces)
     dataplane.settle()
     dataplane.manager.confirm()
@@ -57,9 +57,9 @@ def compile_state(
     config: Config, loaded: LoadedFeatures, objects: Iterable[StateObject]
 ) -> Dataplane:
     """The dataplane as it would be with every local port plugged, and no uplink."""
-    dataplane, change = Dataplane(config, loaded, config.directory()), Change(tuple(objects))
+    dataplane, change = Dataplane(config, loaded, config.policy_index()), Change(tuple(objects))
     problems = check_change(dataplane.state, change)
-    if problems := problems or ports_over_limit(dataplane.directory, change, config.is_local):
+    if problems := problems or ports_over_limit(dataplane.policy_index, change, config.is_local):
         raise InvalidState(problems)
     dataplane.apply(change)
     for ofport, id_ in enumerate(dataplane.planner.ports, start=1):

@@ -5,7 +5,7 @@ from typing import Any
 
 from portwright.model import DIRECTIONS, Direction, RuleAction
 from portwright.pipeline.subjects import Batch
-from portwright.policy import Address, Directory, ProviderChooser, Remote
+from portwright.policy import Address, PolicyIndex, ProviderChooser, Remote
 
 from .deferred_queue import DeferredQueue
 from .pending_rules import Link, PendingGroup, PendingMembers, PendingRules
@@ -16,8 +16,8 @@ _RemoteKey = tuple[Remote, Direction]
 class GroupTracker:
     """The pending flows of every group that a local port uses, and of the remotes they name."""
 
-    def __init__(self, directory: Directory, chooser: ProviderChooser) -> None:
-        self._directory = directory
+    def __init__(self, policy_index: PolicyIndex, chooser: ProviderChooser) -> None:
+        self._policy_index = policy_index
         self._chooser = chooser
         self.queue = DeferredQueue()
         self.groups: dict[str, PendingGroup] = {}
@@ -28,7 +28,7 @@ class GroupTracker:
     def use(self, port: str, group: str, project: str) -> None:
         """Records that the state gives a port this group. `refresh` the group afterwards."""
         if group not in self.groups:
-            owner = self._directory.state.security_groups[group].project_id
+            owner = self._policy_index.state.security_groups[group].project_id
             self.groups[group] = PendingGroup(group, owner or project)
         self.groups[group].users.add(port)
 
@@ -56,11 +56,11 @@ class GroupTracker:
         group = self.groups.get(group_id)
         if group is None:
             return
-        new = self._directory.state.security_groups.get(group_id) if group.users else None
+        new = self._policy_index.state.security_groups.get(group_id) if group.users else None
         if new is group.group:
             return
         group.follow(new)
-        outline = self._directory.outline(group_id) if new else None
+        outline = self._policy_index.outline(group_id) if new else None
         if outline != group.outline:  # Or else the old object stays, which is quicker to compare.
             group.outline = outline
         self.touched[group] = None
@@ -133,12 +133,12 @@ class GroupTracker:
                 self._remotes[key] = PendingMembers(*key, group.project)
             members = self._remotes[key]
             if not members.groups:
-                members.want(self._directory.members(members.remote))
+                members.want(self._policy_index.members(members.remote))
             members.set_link(group, Link(frozenset(actions), key in sent))
             group.remotes.append(members)
         for members in before:
             if (members.remote, members.direction) not in named:
                 members.set_link(group, None)
                 if not members.groups:
-                    members.unwant(self._directory.members(members.remote))
+                    members.unwant(self._policy_index.members(members.remote))
         self.requeue(dict.fromkeys(before + group.remotes))

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from portwright.model import AddressGroup, Change, Key, Port, SecurityGroup, key_of
 from portwright.pipeline.subjects import Batch, BoundPort, Plugged
 from portwright.policy import (
-    Directory,
     PolicyError,
+    PolicyIndex,
     PortPolicy,
     ProviderChoice,
     ProviderChooser,
@@ -65,13 +65,13 @@ class Planner:
 
     def __init__(
         self,
-        directory: Directory,
+        policy_index: PolicyIndex,
         chooser: ProviderChooser,
         is_local: Callable[[Port], bool],
         features: FeatureState,
     ) -> None:
-        self.directory = directory
-        self.tracker = GroupTracker(directory, chooser)
+        self.policy_index = policy_index
+        self.tracker = GroupTracker(policy_index, chooser)
         self.ports: dict[str, LocalPort] = {}
         # Ports that have been complete. They never go back to their provider rules.
         self._established: set[str] = set()
@@ -87,7 +87,7 @@ class Planner:
         self._policy_changes: dict[str, PolicyChange] = {}
         self._revocations: list[Revocation] = []
         self._turn = 0
-        self._resolve(directory.state.ports, ())
+        self._resolve(policy_index.state.ports, ())
 
     @property
     def has_urgent(self) -> bool:
@@ -106,9 +106,9 @@ class Planner:
     def apply(self, change: Change) -> None:
         keys = [*change.remove, *map(key_of, change.put)]
         before = {key: self._traits(key) for key in keys if key[0] in _READ_BY_PORTS}
-        imposed = set(self.directory.mandatory)
-        self.tracker.move_members(self.directory.apply(change))
-        imposed.update(self.directory.mandatory)
+        imposed = set(self.policy_index.mandatory)
+        self.tracker.move_members(self.policy_index.apply(change))
+        imposed.update(self.policy_index.mandatory)
         ports = {id_: None for kind, id_ in keys if kind == "ports"}
         for key, traits in before.items():
             if traits != self._traits(key):
@@ -184,7 +184,7 @@ class Planner:
     def pending_for(self, keys: Iterable[Key]) -> Iterator[PendingFlows[Any]]:
         """The pending flows of these objects, and those that the objects need."""
         for kind, id_ in keys:
-            if kind == "ports" and (port := self.directory.state.ports.get(id_)):
+            if kind == "ports" and (port := self.policy_index.state.ports.get(id_)):
                 yield from self.tracker.reachable(
                     self.ports[id_].groups if id_ in self.ports else ()
                 )
@@ -197,9 +197,9 @@ class Planner:
 
     def _traits(self, key: Key) -> object:
         """The parts of another object on which a port's own flows, or its being open, depend."""
-        value = self.directory.state.get(key)
+        value = self.policy_index.state.get(key)
         if isinstance(value, SecurityGroup):
-            rule_sets = self.directory.outline(value.id).rule_sets
+            rule_sets = self.policy_index.outline(value.id).rule_sets
             own = value.tier, value.stateful, value.fault, value.apply_to, value.provider
             return *own, rule_sets
         return value.fault if isinstance(value, AddressGroup) else value
@@ -208,14 +208,14 @@ class Planner:
         """The local ports that may depend on an object. Only a direct reference is indexed."""
         kind, id_ = key
         if kind == "networks" or (kind == "security_groups" and id_ not in imposed):
-            users = self.directory.state.users_of(key)
+            users = self.policy_index.state.users_of(key)
             return [user for kind, user in users if kind == "ports" and user in self.ports]
         return self.ports
 
     def _resolve(self, ports: Iterable[str], changed_groups: Iterable[str]) -> None:
         groups = dict.fromkeys(changed_groups)
         for id_ in ports:
-            port = self.directory.state.ports.get(id_)
+            port = self.policy_index.state.ports.get(id_)
             is_local = port is not None and self._is_local(port)
             if not is_local and id_ not in self.ports:
                 continue
@@ -226,7 +226,7 @@ class Planner:
             local.bound = local.error = None
             if port is not None and is_local:
                 try:
-                    local.bound = self._features.with_data(resolve(port, self.directory))
+                    local.bound = self._features.with_data(resolve(port, self.policy_index))
                 except PolicyError as error:
                     local.error = str(error)
                 for group in local.groups:
@@ -325,7 +325,7 @@ class Planner:
         local = self.ports[id_]
         if any(map(len, self.tracker.reachable(local.groups))):
             return False
-        if any(self.directory.state.security_groups[group].partial for group in local.groups):
+        if any(self.policy_index.state.security_groups[group].partial for group in local.groups):
             return False
         self._established.add(id_)
         self._send(batch, id_, local.bound)
@@ -339,7 +339,7 @@ class Planner:
         policy = local.bound.policy
         alike = policy.filtering, policy.groups
         if alike not in choices:
-            choices[alike] = self._chooser.choose(policy, self.directory)
+            choices[alike] = self._chooser.choose(policy, self.policy_index)
         self._send(batch, id_, replace(local.bound, provider_rules=choices[alike].rules))
         local.capped = choices[alike].capped
 

@@ -13,7 +13,7 @@ from msgspec import Raw
 from portwright.agent.config import Config
 from portwright.model import TYPES, StateObject, decode_object
 from portwright.ovsdb import Interface
-from portwright.policy import Directory
+from portwright.policy import PolicyIndex
 
 from .overlays import overlays_of
 from .tunnels import TunnelEntry
@@ -65,6 +65,6 @@ class Snapshot:
         }
         return cls(**host, **sections)
 
-    def directory(self) -> Directory:
+    def policy_index(self) -> PolicyIndex:
         """A new one each time, which the caller may change."""
-        return self.settings.directory(self.objects)
+        return self.settings.policy_index(self.objects)

@@ -133,7 +133,7 @@ class PacketHandler:
         policy = plugged.port.policy
         judge = partial(
             decide,
-            directory=self._dataplane.directory,
+            policy_index=self._dataplane.policy_index,
             filter_multicast=self._config.firewall.filter_multicast,
         )
 

@@ -33,12 +33,12 @@ def check(
     It needs no agent, so the files must hold every object that they refer to.
     """
     from portwright.audit import lint
-    from portwright.policy import Directory, ports_over_limit
+    from portwright.policy import PolicyIndex, ports_over_limit
 
     try:
         document = read_whole_state(files)
-        directory, change = Directory(), Change(document.objects)
-        over = ports_over_limit(directory, change, lambda _: True)
+        policy_index, change = PolicyIndex(), Change(document.objects)
+        over = ports_over_limit(policy_index, change, lambda _: True)
         if problems := list(map(document.locate, over)):
             raise InvalidState(problems)
     except InvalidState as invalid:
@@ -46,12 +46,12 @@ def check(
             listed = msgspec.to_builtins(invalid.problems)
             print_json({"valid": False, "problems": listed, "findings": []})
         raise
-    directory.apply(change)
-    for port in directory.state.ports.values():
-        for warning in port_warnings(directory.state, port):
+    policy_index.apply(change)
+    for port in policy_index.state.ports.values():
+        for warning in port_warnings(policy_index.state, port):
             print_warning(document.locate(warning))
     findings = []
-    for finding in (each for each in lint(directory) if each.kind not in (ignore or ())):
+    for finding in (each for each in lint(policy_index) if each.kind not in (ignore or ())):
         field = f"security_group_rules[{finding.index}]"
         place = document.locate(Problem("", "security_groups", finding.group, field))
         findings.append(msgspec.to_builtins(finding) | {"file": place.file, "line": place.line})
@@ -61,7 +61,10 @@ def check(
         for row in findings:
             line = "{file}:{line}: {kind}: group {group}, rule {rule}: {message}".format(**row)
             print_line(line, "yellow")
-        size = counted(len(document.objects), "object"), counted(directory.state.rule_count, "rule")
+        size = (
+            counted(len(document.objects), "object"),
+            counted(policy_index.state.rule_count, "rule"),
+        )
         print_line(f"valid: {', '.join(size)}, {counted(len(findings), 'finding')}")
     if strict and findings:
         raise typer.Exit(1)

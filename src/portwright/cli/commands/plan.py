@@ -44,7 +44,7 @@ def _work_out(client: Client, document: Document, prune: bool) -> Any:
     from portwright.audit import object_changes, port_changes
 
     snapshot = Snapshot.decode(client.get_bytes("/v1/snapshot"))
-    before, after = snapshot.directory(), snapshot.directory()
+    before, after = snapshot.policy_index(), snapshot.policy_index()
     change = before.state.change_to(document.objects, prune=prune)
     report: dict[str, Any] = {"objects": [], "ports": [], "flows": [], "warnings": []}
     if change:

@@ -9,29 +9,29 @@ from portwright.neutron.config.stock import Settings
 from portwright.neutron.rpc.objects import RULE
 from portwright.neutron.sync.desired_state import DesiredState
 from portwright.ovsdb import Interface
-from portwright.policy import Directory, PolicyError
+from portwright.policy import PolicyError, PolicyIndex
 
 from .host import has_linux_bridge
 
 
-def closed_ports(desired: DesiredState, directory: Directory) -> Iterator[str]:
+def closed_ports(desired: DesiredState, policy_index: PolicyIndex) -> Iterator[str]:
     for id_ in sorted(desired.ports):
         try:
-            resolve(directory.state.ports[id_], directory)
+            resolve(policy_index.state.ports[id_], policy_index)
         except PolicyError as error:
             yield f"port {id_} would be closed: {error}"
 
 
 def changes(
-    config: Config, settings: Settings, desired: DesiredState, directory: Directory
+    config: Config, settings: Settings, desired: DesiredState, policy_index: PolicyIndex
 ) -> Iterator[str]:
-    state = directory.state
+    state = policy_index.state
     if not settings.filters:
         yield "the files name no firewall, so no port's security groups would be enforced"
     elif not settings.hybrid and config.firewall.filter_multicast:
         yield "multicast and broadcast would reach only the ports that have a rule for them"
     for _, group in sorted(state.security_groups.items()):
-        yield from directory.warnings(group.id)
+        yield from policy_index.warnings(group.id)
         if group.apply_to is not None:
             yield f"group {group.id}, from a policy file, would be imposed"
         elif not settings.hybrid:

@@ -15,7 +15,7 @@ from portwright.neutron.rpc.client import Server
 from portwright.neutron.sync.desired_state import DesiredState
 from portwright.neutron.sync.fetcher import Fetcher
 from portwright.neutron.tap_plugger import usable_edges
-from portwright.policy import Directory
+from portwright.policy import PolicyIndex
 
 from . import differences, iptables
 from .host import survey
@@ -50,16 +50,16 @@ async def preflight(setup: Setup, timeout: float) -> Findings:
         await asyncio.wait_for(_fetch_all(server, desired, setup), timeout)
     except TimeoutError:
         raise AgentError(f"Neutron did not send this host's state in {timeout:g} s") from None
-    directory = Directory()
-    directory.apply(desired.change(directory.state))
+    policy_index = PolicyIndex()
+    policy_index.apply(desired.change(policy_index.state))
     findings.ports = len(desired.ports)
-    findings.unsupported += differences.closed_ports(desired, directory)
-    findings.changes += differences.changes(config, settings, desired, directory)
-    findings.changes += setup.adapters.preflight(desired.ports, directory.state)
+    findings.unsupported += differences.closed_ports(desired, policy_index)
+    findings.changes += differences.changes(config, settings, desired, policy_index)
+    findings.changes += setup.adapters.preflight(desired.ports, policy_index.state)
     if settings.hybrid:
         can_look = found.interfaces and not iptables.obstacles()
         idle = iptables.unfiltered_today() if can_look else []
-        findings.changes += differences.hybrid(config, directory.state, found.interfaces, idle)
+        findings.changes += differences.hybrid(config, policy_index.state, found.interfaces, idle)
     findings.changes += (
         f"{interface.name} would pass nothing: port {interface.iface_id} is not bound to this host"
         for interface in found.interfaces

@@ -49,8 +49,8 @@ def _gather(client: Client) -> dict[str, Any]:
     from portwright.agent.dataplane.snapshot import Snapshot
     from portwright.audit import reach
 
-    directory = Snapshot.decode(client.get_bytes("/v1/snapshot")).directory()
-    status, known = client.get("/v1/status"), directory.state.ports
+    policy_index = Snapshot.decode(client.get_bytes("/v1/snapshot")).policy_index()
+    status, known = client.get("/v1/status"), policy_index.state.ports
     # A port may have come between the two requests.
     status["ports"] = [port for port in status["ports"] if port["id"] in known]
     ports = [known[port["id"]] for port in status["ports"]]
@@ -61,7 +61,7 @@ def _gather(client: Client) -> dict[str, Any]:
     ]
     others = elsewhere[:_MOST_OTHER_PORTS]
     # From Neutron, the agent has the addresses of other hosts' ports but not their rules.
-    found = reach(directory, ports, closed, others, others_rules_known="source" not in status)
+    found = reach(policy_index, ports, closed, others, others_rules_known="source" not in status)
     return {
         "time": time.time(),
         "status": status,

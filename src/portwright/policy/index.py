@@ -26,7 +26,7 @@ from .prefixes import Prefix, parse_prefix
 Address = tuple[Prefix, int | None]
 
 
-class Directory:
+class PolicyIndex:
     """The desired state, indexed to tell who is in a remote and what a port's policy is.
 
     Applying a change costs in proportion to the change, not to the state.
