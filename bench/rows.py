@@ -8,6 +8,7 @@ from bench.row import Row, Side, labelled
 from bench.scenarios import binding, changes, neutron_restart, queue, restart, traffic
 from bench.scenarios.remote_ports import remote_ports_row
 from bench.scenarios.status import status_row
+from bench.scenarios.watching import watching_row
 from bench.targets import Target, Value, percentile_99
 from bench.trial import DHCP, RULES, Figures
 from bench.workload import Workload
@@ -45,6 +46,7 @@ def rows(scale: float = 1) -> Iterator[Row]:
     yield _growth(distinct)
     yield remote_ports_row(size)
     yield status_row()
+    yield watching_row(size(40))
 
 
 def one_port_rows(counts: Sequence[int], size: Callable[[int], int] = int) -> Iterator[Row]:

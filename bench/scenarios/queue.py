@@ -67,7 +67,7 @@ def among_others(contender: type[Portwright], others: Workload, count: int) -> F
     with started(contender) as trial:
         trial.bind(others)
         trial.plug(single)
-        return {IDLE: [_visit(trial, single) for _ in range(count)]}
+        return {IDLE: [visit(trial, single) for _ in range(count)]}
 
 
 def _arrivals(
@@ -84,14 +84,14 @@ def _arrivals(
     turns = cycle(singles)
 
     def arrive_until(done: Future[Any]) -> list[float]:
-        times = [_visit(trial, next(turns))]
+        times = [visit(trial, next(turns))]
         while not done.done():
-            times.append(_visit(trial, next(turns)))
+            times.append(visit(trial, next(turns)))
         done.result()
         return times
 
     with ThreadPoolExecutor(1) as background:
-        figures = {IDLE: [_visit(trial, next(turns)) for _ in range(idle_count)]}
+        figures = {IDLE: [visit(trial, next(turns)) for _ in range(idle_count)]}
         stored, loaded = background.submit(submit), background.submit(trial.contender.wait)
         figures[STORING] = arrive_until(stored)
         figures[LOADING] = arrive_until(loaded)
@@ -102,7 +102,7 @@ def _arrivals(
     return figures
 
 
-def _visit(trial: Trial[Portwright], single: Workload) -> float:
+def visit(trial: Trial[Portwright], single: Workload) -> float:
     submit, goal = trial.contender.prepare(single), trial.dhcp_goal(single)
     (milliseconds,) = probe.time_goals(submit, trial.peer, goal)
     trial.contender.remove(single)
