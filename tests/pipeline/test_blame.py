@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from portwright.pipeline import INGRESS, IPV4, NEXT, Function, Set, Slot, Table, fields, on_port
-from portwright.pipeline.subjects import Batch
+from portwright.pipeline.batch import Batch
 from tests.pipeline.lab import lab, manager_of, state
 
 

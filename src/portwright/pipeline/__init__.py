@@ -46,6 +46,7 @@ from .actions import (
     View,
 )
 from .errors import FlowError, PipelineError
+from .events import Answer, BoundPort, PacketEvent, Record, RemotePort
 from .function import EGRESS, INGRESS, Function, Settings
 from .matches import (
     FAMILIES,
@@ -60,7 +61,6 @@ from .matches import (
     to_prefix,
 )
 from .registers import COPIED, DESTINATION, FROM_UPLINK, NETWORK, PORT, REDIRECTED, SOURCE
-from .subjects import Answer, BoundPort, PacketEvent, Record, RemotePort
 from .tables import (
     CONSUME,
     DONE,

@@ -43,17 +43,21 @@ class Set(Struct, frozen=True):
 
 
 class Move(Struct, frozen=True):
+    """Copies one field into another of the same width."""
+
     source: Place
     target: Place
 
 
 class Push(Struct, frozen=True):
-    """Saves a value. The same flow must `Pop` it."""
+    """Saves a field's value on the packet's stack. The same flow must `Pop` it."""
 
     place: Place
 
 
 class Pop(Struct, frozen=True):
+    """Restores the value that the last `Push` saved, into this field."""
+
     place: Place
 
 

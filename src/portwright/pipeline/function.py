@@ -8,7 +8,7 @@ from msgspec import Struct
 from portwright.model import Direction, Network
 from portwright.policy import Clause, GroupOutline, Member
 
-from .subjects import Answer, BoundPort, PacketEvent, Record, RemotePort
+from .events import Answer, BoundPort, PacketEvent, Record, RemotePort
 from .tables import Declaration, Flow, Role, Slot
 
 INGRESS: Direction = "ingress"

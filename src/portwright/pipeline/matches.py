@@ -3,8 +3,8 @@
 from portwright.openflow import fields
 from portwright.policy import SCTP, TCP, UDP, Prefix, port_masks
 
+from .events import BoundPort
 from .registers import PORT
-from .subjects import BoundPort
 from .tables import Term
 
 IPV4: Term = fields.ETH_TYPE.eq(0x0800)

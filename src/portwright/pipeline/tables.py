@@ -53,6 +53,8 @@ NEXT, DONE, DROP, CONSUME = Exit.NEXT, Exit.DONE, Exit.DROP, Exit.CONSUME
 
 
 class Declaration:
+    """A table or a register, named after the class attribute that holds it."""
+
     owner = ""
     name = ""
     public = False
@@ -106,6 +108,8 @@ Term: TypeAlias = tuple[Field | Register, Hashable, int]
 
 
 class Flow(Struct, frozen=True):
+    """One flow, in names. Make it with `table.flow`."""
+
     table: "AnyTable"
     priority: int
     match: Sequence[Term]
@@ -113,6 +117,8 @@ class Flow(Struct, frozen=True):
 
 
 class AnyTable(Declaration):
+    """A table of any kind."""
+
     def flow(self, match: Sequence[Term], *actions: object, priority: int = 100) -> Flow:
         """A flow in this table. Of those that match a packet, the highest `priority` runs."""
         return Flow(self, priority, match, actions)

@@ -12,8 +12,8 @@ from portwright.agent.errors import AgentError
 from portwright.model import Direction, Ethertype, Port, parse_protocol
 from portwright.ovsdb import OvsdbError
 from portwright.pipeline import DESTINATION
+from portwright.pipeline.batch import Plugged
 from portwright.pipeline.manager.manager import Manager
-from portwright.pipeline.subjects import Plugged
 from portwright.policy import (
     ICMP,
     PORTED,

@@ -12,7 +12,7 @@ from portwright.openflow.fields import XREGS
 from portwright.pipeline import Register, Table
 from portwright.pipeline.function import Function, needed_functions
 from portwright.pipeline.manager.action_types import describe_actions
-from portwright.pipeline.manager.compiler import Subject, scope_of
+from portwright.pipeline.manager.compiler import FlowOwner, scope_of
 from portwright.pipeline.manager.conflicts import find_contention, find_undeliverable
 from portwright.pipeline.manager.format import describe_match
 from portwright.pipeline.manager.layout import cookie_of
@@ -68,7 +68,7 @@ async def live_flows(
         )
     scopes = None if port is None else _scopes(manager, port)
 
-    def wanted(subject: Subject) -> bool:
+    def wanted(subject: FlowOwner) -> bool:
         return scopes is None or scope_of(subject) in scopes
 
     entries = {entry.key: entry for entry in await connection.dump_flows()}

@@ -12,9 +12,9 @@ from portwright.agent.features.loading import LoadedFeatures
 from portwright.agent.watch.functions import Watchpoint
 from portwright.model import Change
 from portwright.ovsdb import Interface
+from portwright.pipeline.batch import Batch
 from portwright.pipeline.manager.ids import Stored
 from portwright.pipeline.manager.manager import Manager
-from portwright.pipeline.subjects import Batch
 from portwright.policy import PolicyIndex
 
 from .deferred_queue import CHUNK

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
-from portwright.pipeline.subjects import Batch
+from portwright.pipeline.batch import Batch
 
 from .pending_flows import PendingFlows
 

@@ -17,8 +17,8 @@ from portwright.agent.config import Config
 from portwright.feature import Feature, SwitchPort
 from portwright.model import NOUNS, Change, Key, State, StateObject, key_of
 from portwright.pipeline import BoundPort, FlowError, Slot
+from portwright.pipeline.batch import Batch, Item
 from portwright.pipeline.manager.compiler import cause_of
-from portwright.pipeline.subjects import Batch, Item
 from portwright.policy import PolicyError
 
 from .dependencies import Dependencies, RecordingView

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from portwright.model import DIRECTIONS, Direction, RuleAction
-from portwright.pipeline.subjects import Batch
+from portwright.pipeline.batch import Batch
 from portwright.policy import Address, PolicyIndex, ProviderChooser, Remote
 
 from .deferred_queue import DeferredQueue

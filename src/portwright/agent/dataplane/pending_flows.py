@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Generic, TypeVar
 
-from portwright.pipeline.subjects import Batch, Piece
+from portwright.pipeline.batch import Batch, ValueOwner
 from portwright.policy import Clause
 
 _Item = TypeVar("_Item")
@@ -63,7 +63,7 @@ class PendingFlows(Generic[_Item]):
         batch.remove.extend(filter(None, map(self._subject, items)))
         self._moved(items)
 
-    def _subject(self, item: _Item) -> Piece | None:
+    def _subject(self, item: _Item) -> ValueOwner | None:
         """What the flow manager is given for an item, if anything."""
         raise NotImplementedError
 

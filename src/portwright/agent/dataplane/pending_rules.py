@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from portwright.model import DIRECTIONS, TIERS, Direction, Rule, RuleAction, SecurityGroup
-from portwright.pipeline.subjects import Batch
+from portwright.pipeline.batch import Batch
 from portwright.policy import (
     PORTED,
     Address,

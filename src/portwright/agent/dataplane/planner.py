@@ -13,7 +13,8 @@ from typing import Any, Literal, TypeAlias
 from msgspec.structs import replace
 
 from portwright.model import AddressGroup, Change, Key, Port, SecurityGroup, key_of
-from portwright.pipeline.subjects import Batch, BoundPort, Plugged
+from portwright.pipeline.batch import Batch, Plugged
+from portwright.pipeline.events import BoundPort
 from portwright.policy import (
     PolicyError,
     PolicyIndex,

@@ -17,7 +17,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from portwright.model import TIERS, Direction, Rule, RuleAction
-from portwright.pipeline.subjects import Batch
+from portwright.pipeline.batch import Batch
 from portwright.policy import Address, PortPolicy, Remote, RuleSet, clause_of
 from portwright.policy.overlap import (
     ALL_SERVICES,

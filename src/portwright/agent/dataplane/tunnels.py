@@ -9,8 +9,9 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from portwright.pipeline.batch import Batch, FloodBucket, ValueOwner
+from portwright.pipeline.events import RemotePort
 from portwright.pipeline.stages import FLOOD_BUCKETS
-from portwright.pipeline.subjects import Batch, FloodBucket, Piece, RemotePort
 
 from .pending_flows import PendingFlows
 
@@ -54,7 +55,7 @@ def count(counter: Counter[_Key], key: _Key, step: int) -> bool:
     return counter[key] == step
 
 
-class PendingTunnelFlows(PendingFlows[Piece]):
+class PendingTunnelFlows(PendingFlows[ValueOwner]):
     """Peers or remote ports that wait in the deferred queue.
 
     All removals go before any addition, since a port's new flows would clash with its old ones.
@@ -68,13 +69,15 @@ class PendingTunnelFlows(PendingFlows[Piece]):
     def awaited(self) -> bool:
         return self._awaited
 
-    def take_missing(self, batch: Batch, flows: float, only: Iterable[Piece] | None = None) -> int:
+    def take_missing(
+        self, batch: Batch, flows: float, only: Iterable[ValueOwner] | None = None
+    ) -> int:
         removed = self.take_stale(batch, int(min(flows, len(self.stale))))
         if self.stale:
             return removed
         return _FLOWS_EACH * super().take_missing(batch, flows / _FLOWS_EACH, only)
 
-    def _subject(self, item: Piece) -> Piece:
+    def _subject(self, item: ValueOwner) -> ValueOwner:
         return item
 
 

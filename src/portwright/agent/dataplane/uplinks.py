@@ -15,7 +15,7 @@ from portwright.agent.switch.uplink_ports import patch_name, tunnel_name
 from portwright.model import Change, Key, Network, Port, State, key_of
 from portwright.network_types import is_tunnelled, type_driver
 from portwright.ovsdb import Interface
-from portwright.pipeline.subjects import Batch, FeaturePort, Piece, Segment, Tunnel, Uplink
+from portwright.pipeline.batch import Batch, FeaturePort, Segment, Tunnel, Uplink, ValueOwner
 
 from .deferred_queue import DeferredQueue
 from .features import OWNER
@@ -63,7 +63,7 @@ class Uplinks:
         self._own_end = settings.tunnel_end(settings.local_ip or "")
         self._ofports: dict[str, int] = {}
         self._feature_ports: dict[str, FeaturePort] = {}
-        self._exits_sent: set[Piece] = set()
+        self._exits_sent: set[ValueOwner] = set()
         self._peers: Counter[tuple[str, int]] = Counter()
         self._peer_backlog = PendingTunnelFlows(awaited=True)
         self._all_peers = {
@@ -254,7 +254,7 @@ class Uplinks:
     # Turning the counts into what the flow manager takes.
 
     def _fill_host(self, batch: Batch) -> None:
-        exits: set[Piece] = {
+        exits: set[ValueOwner] = {
             Uplink(f"physical network {network}", self._ofports[patch])
             for network, patch in self._patches.items()
             if patch in self._ofports

@@ -20,7 +20,7 @@ from portwright.pipeline import (
     Table,
     Term,
 )
-from portwright.pipeline.subjects import Item
+from portwright.pipeline.batch import Item
 
 Topic = Literal["accept", "drop", "capture"]
 # Packets a second for each watchpoint. A burst may be twice as many.

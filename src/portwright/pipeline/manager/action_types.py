@@ -45,6 +45,7 @@ from portwright.pipeline.actions import (
     Track,
     View,
 )
+from portwright.pipeline.batch import switch_port_label
 from portwright.pipeline.errors import FlowError
 from portwright.pipeline.function import EGRESS, Function
 from portwright.pipeline.registers import (
@@ -57,7 +58,6 @@ from portwright.pipeline.registers import (
     SOURCE,
 )
 from portwright.pipeline.stages import DISCARD, Deflector, Input, Output
-from portwright.pipeline.subjects import switch_port_label
 from portwright.pipeline.tables import (
     CONSUME,
     DROP,

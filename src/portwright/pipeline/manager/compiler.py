@@ -1,7 +1,7 @@
-"""Asks the functions for each unit's flows, and keeps what they answered.
+"""Asks the functions for each owner's flows, and keeps what they answered.
 
-A unit is one thing that has flows of its own: a port, a rule, a member. One function's share of a
-unit goes in whole or not at all.
+An owner is one thing that has flows of its own: a port, a rule, a member. One function's flows for
+an owner go in whole or not at all.
 """
 
 from collections import Counter
@@ -14,22 +14,21 @@ from msgspec import Struct
 
 from portwright.model import Network
 from portwright.openflow import split_key
+from portwright.pipeline.batch import (
+    FeaturePort,
+    FloodBucket,
+    Item,
+    Segment,
+    Tunnel,
+    Uplink,
+    ValueOwner,
+)
 from portwright.pipeline.errors import FlowError, Overlap
+from portwright.pipeline.events import BoundPort, RemotePort
 from portwright.pipeline.function import Function
 from portwright.pipeline.matches import on_port
 from portwright.pipeline.stages import Attachment, Deflector, Stage
 from portwright.pipeline.stages.local_delivery import Flood, Holders
-from portwright.pipeline.subjects import (
-    BoundPort,
-    FeaturePort,
-    FloodBucket,
-    Item,
-    Piece,
-    RemotePort,
-    Segment,
-    Tunnel,
-    Uplink,
-)
 from portwright.pipeline.tables import Flow
 from portwright.policy import Clause, GroupOutline, Member
 
@@ -48,10 +47,12 @@ MAX_FLOWS_PER_CALL = 100_000
 
 
 class Host(Struct, frozen=True):
-    """The subject of the flows that depend on no state."""
+    """The owner of the flows that depend on no state."""
 
 
-Subject = Host | Links | Network | Flood | Holders | BoundPort | Attachment | GroupOutline | Piece
+FlowOwner = (
+    Host | Links | Network | Flood | Holders | BoundPort | Attachment | GroupOutline | ValueOwner
+)
 _Hook = Callable[[Any], Iterable[Flow]]
 
 _group_scope = lru_cache(maxsize=64)(partial(Scope, "group"))
@@ -77,13 +78,17 @@ _SCOPES: dict[type, Callable[[Any], Scope]] = {
 }
 
 
-class _Unit(Struct, gc=False):
-    subject: Subject
+class _Compiled(Struct, gc=False):
+    """One owner, with the keys of its flows and the ids that they use."""
+
+    owner: FlowOwner
     keys: tuple[bytes, ...]
     claims: tuple[Holding, ...]
 
 
 class NamedFlow(NamedTuple):
+    """A flow as its function wrote it, with its key in the switch."""
+
     key: bytes
     flow: Flow
     function: str
@@ -91,6 +96,8 @@ class NamedFlow(NamedTuple):
 
 
 class Compiler:
+    """Holds the flows of every owner, and quarantines the functions that fail for one."""
+
     def __init__(self, layout: Layout, allotments: Allotments) -> None:
         self.flows = FlowSet()
         self.linker = Linker(layout, allotments)
@@ -100,67 +107,67 @@ class Compiler:
         self._layout = layout
         self._allotments = allotments
         self._hooks = _hooks(layout)
-        self._units: dict[Hashable, _Unit] = {}
+        self._compiled: dict[Hashable, _Compiled] = {}
         self._repeats: Counter[Hashable] = Counter()
 
-    def subject(self, name: Hashable) -> Subject | None:
-        unit = self._units.get(name)
-        return unit.subject if unit else None
+    def owner(self, name: Hashable) -> FlowOwner | None:
+        compiled = self._compiled.get(name)
+        return compiled.owner if compiled else None
 
     def keys_of(self, name: Hashable) -> tuple[bytes, ...]:
-        unit = self._units.get(name)
-        return unit.keys if unit else ()
+        compiled = self._compiled.get(name)
+        return compiled.keys if compiled else ()
 
-    def add(self, name: Hashable, subject: Subject) -> None:
-        """A piece is its own name, and equal ones are counted."""
-        if name in self._units:
+    def add(self, name: Hashable, owner: FlowOwner) -> None:
+        """A `ValueOwner` is its own name, and equal ones are counted."""
+        if name in self._compiled:
             self._repeats[name] += 1
         else:
-            self._units[name] = self._compile(name, subject)
+            self._compiled[name] = self._compile(name, owner)
 
     def remove(self, name: Hashable) -> None:
         if name in self._repeats:
             self._repeats[name] -= 1
             if not self._repeats[name]:
                 del self._repeats[name]
-        elif (unit := self._units.pop(name, None)) is not None:
-            self._withdraw(unit.keys, unit.claims)
+        elif (compiled := self._compiled.pop(name, None)) is not None:
+            self._withdraw(compiled.keys, compiled.claims)
             if self.quarantine:
-                self.quarantine.clear(scope_of(unit.subject), name)
-                if isinstance(unit.subject, BoundPort):
-                    self.clashing.discard(unit.subject.id)
+                self.quarantine.clear(scope_of(compiled.owner), name)
+                if isinstance(compiled.owner, BoundPort):
+                    self.clashing.discard(compiled.owner.id)
 
     def blame(self, refused: dict[bytes | Holding, str]) -> bool:
         """Quarantines whoever asked for these flows, meters or groups, which OVS refused."""
         found = False
-        for name in list(self._units):
-            unit = self._units[name]
-            culprits = [part for part in (*unit.keys, *unit.claims) if part in refused]
+        for name in list(self._compiled):
+            compiled = self._compiled[name]
+            culprits = [part for part in (*compiled.keys, *compiled.claims) if part in refused]
             for part in culprits:
-                function, what = self._author(unit, part, refused[part])
-                self._fail(name, unit.subject, function, f"Open vSwitch refuses {what}")
+                function, what = self._author(compiled, part, refused[part])
+                self._fail(name, compiled.owner, function, f"Open vSwitch refuses {what}")
             if culprits:
                 self._recompile(name)
                 found = True
         return found
 
-    def named_flows(self, wanted: Callable[[Subject], bool]) -> Iterator[NamedFlow]:
+    def named_flows(self, wanted: Callable[[FlowOwner], bool]) -> Iterator[NamedFlow]:
         """Asks the functions again, since symbolic flows are too many to keep."""
-        for name, unit in list(self._units.items()):
-            if wanted(unit.subject) and self._units.get(name) is unit:
-                yield from self._named(unit)
+        for name, compiled in list(self._compiled.items()):
+            if wanted(compiled.owner) and self._compiled.get(name) is compiled:
+                yield from self._named(compiled)
 
-    def _named(self, unit: _Unit) -> list[NamedFlow]:
-        scope, keys, found = scope_of(unit.subject), set(unit.keys), []
+    def _named(self, compiled: _Compiled) -> list[NamedFlow]:
+        scope, keys, found = scope_of(compiled.owner), set(compiled.keys), []
         # The misses, at priority 0, are the chain's: a function that failed has those too.
         placed = (split_key(key) for key in keys)
         tables = {self._layout.tables[table].owner for table, priority, _ in placed if priority}
-        for function, hook in self._hooks[type(unit.subject)]:
+        for function, hook in self._hooks[type(compiled.owner)]:
             if function.name not in tables and not isinstance(function, Chain):
                 continue
             claims: list[Holding] = []
             try:
-                for flow in islice(hook(unit.subject), MAX_FLOWS_PER_CALL):
+                for flow in islice(hook(compiled.owner), MAX_FLOWS_PER_CALL):
                     key = self.linker.link(function, flow, scope, claims)[0]
                     if key in keys:
                         found.append(NamedFlow(key, flow, function.name, scope))
@@ -169,12 +176,12 @@ class Compiler:
             self._withdraw((), claims)
         return found
 
-    def _author(self, unit: _Unit, part: bytes | Holding, error: str) -> tuple[str, str]:
+    def _author(self, compiled: _Compiled, part: bytes | Holding, error: str) -> tuple[str, str]:
         """The function that asked for a refused part, and the part and its fault in words."""
         if isinstance(part, Holding):
             assert isinstance(part.name, tuple)
             return part.name[0], f"a {part.pool.name}: {error}"
-        for named in self._named(unit):
+        for named in self._named(compiled):
             if named.key == part:
                 flow = named.flow
                 what = f"its flow in {flow.table} ({describe_match(flow.match)})"
@@ -182,21 +189,21 @@ class Compiler:
         return self._layout.tables[part[0]].owner, f"one of its flows: {error}"
 
     def _recompile(self, name: Hashable) -> None:
-        unit = self._units.pop(name)
-        self._withdraw(unit.keys, unit.claims)
-        self._units[name] = self._compile(name, unit.subject, may_evict=False)
+        compiled = self._compiled.pop(name)
+        self._withdraw(compiled.keys, compiled.claims)
+        self._compiled[name] = self._compile(name, compiled.owner, may_evict=False)
 
-    def _compile(self, name: Hashable, subject: Subject, *, may_evict: bool = True) -> _Unit:
+    def _compile(self, name: Hashable, owner: FlowOwner, *, may_evict: bool = True) -> _Compiled:
         keys: list[bytes] = []
         claims: list[Holding] = []
-        scope = scope_of(subject)
+        scope = scope_of(owner)
         quarantined = bool(self.quarantine)
-        for function, hook in self._hooks[type(subject)]:
+        for function, hook in self._hooks[type(owner)]:
             if quarantined and self.quarantine.holds(function.name, scope, name):
                 continue
             first_key, first_claim, flow = len(keys), len(claims), None
             try:
-                for flow in hook(subject):
+                for flow in hook(owner):
                     if type(flow) is not Flow:
                         raise FlowError(f"it yielded {flow!r}, which is not a flow")
                     key, instructions = self.linker.link(function, flow, scope, claims)
@@ -212,27 +219,27 @@ class Compiler:
                 self._withdraw(keys[first_key:], claims[first_claim:])
                 del keys[first_key:], claims[first_claim:]
                 cause = cause_of(error, flow)
-                if isinstance(error, Overlap) and isinstance(subject, BoundPort) and flow:
+                if isinstance(error, Overlap) and isinstance(owner, BoundPort) and flow:
                     rival = self._sole_owner(error.keys)
-                    if rival and may_evict and on_port(subject) in flow.match:
+                    if rival and may_evict and on_port(owner) in flow.match:
                         self._withdraw(keys, claims)
-                        self._evict(rival, function, f"in {flow.table}", subject)
-                        return self._compile(name, subject, may_evict=False)
-                    self.clashing.add(subject.id)
+                        self._evict(rival, function, f"in {flow.table}", owner)
+                        return self._compile(name, owner, may_evict=False)
+                    self.clashing.add(owner.id)
                     cause += f"; that flow is for port {rival.id}" if rival else ""
-                self._fail(name, subject, function.name, cause)
-        return _Unit(subject, tuple(keys), tuple(claims))
+                self._fail(name, owner, function.name, cause)
+        return _Compiled(owner, tuple(keys), tuple(claims))
 
     def _sole_owner(self, keys: set[bytes]) -> BoundPort | None:
         """The port whose flows these are, if they are all one port's and no other's."""
         owners = [
-            unit
-            for unit in self._units.values()
-            if isinstance(unit.subject, BoundPort) and not keys.isdisjoint(unit.keys)
+            compiled
+            for compiled in self._compiled.values()
+            if isinstance(compiled.owner, BoundPort) and not keys.isdisjoint(compiled.keys)
         ]
         if len(owners) != 1 or not keys.issubset(owners[0].keys):
             return None
-        return cast(BoundPort, owners[0].subject)
+        return cast(BoundPort, owners[0].owner)
 
     def _evict(self, port: BoundPort, function: Function, where: str, victim: BoundPort) -> None:
         """A flow that strays into others' packets would else fail every port that comes later."""
@@ -241,11 +248,11 @@ class Compiler:
         self._fail(("port", port.id), port, function.name, cause)
         self._recompile(("port", port.id))
 
-    def _fail(self, name: Hashable, subject: Subject, function: str, cause: str) -> None:
-        if isinstance(subject, Attachment):
+    def _fail(self, name: Hashable, owner: FlowOwner, function: str, cause: str) -> None:
+        if isinstance(owner, Attachment):
             # Closing the port withdraws its attachment, and that must not clear the failure.
-            name = "port", subject.port.id
-        self.quarantine.add(name, Failure(function, scope_of(subject), cause))
+            name = "port", owner.port.id
+        self.quarantine.add(name, Failure(function, scope_of(owner), cause))
 
     def _withdraw(self, keys: Sequence[bytes], claims: Sequence[Holding]) -> None:
         for key in keys:
@@ -254,8 +261,8 @@ class Compiler:
             self._allotments.release(holding)
 
 
-def scope_of(subject: Subject) -> Scope:
-    return _SCOPES[type(subject)](subject)
+def scope_of(owner: FlowOwner) -> Scope:
+    return _SCOPES[type(owner)](owner)
 
 
 def cause_of(error: Exception, flow: object = None) -> str:
@@ -267,7 +274,7 @@ def cause_of(error: Exception, flow: object = None) -> str:
 
 
 def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
-    """Who has flows for each kind of subject."""
+    """Who has flows for each kind of owner."""
     chain = Chain(layout)
     functions = [*layout.functions.values(), chain]
 
@@ -279,7 +286,7 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
     def of_stages(method: str) -> list[tuple[Function, _Hook]]:
         return [(f, hook) for f, hook in overriding(method) if isinstance(f, Stage)]
 
-    def without_subject(hook: Any) -> _Hook:
+    def without_owner(hook: Any) -> _Hook:
         return lambda _: hook()
 
     def if_own(function: Function, hook: _Hook) -> _Hook:
@@ -287,7 +294,7 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
 
     deflector = next(function for function in functions if isinstance(function, Deflector))
     return {
-        Host: [(function, without_subject(hook)) for function, hook in overriding("flows")],
+        Host: [(function, without_owner(hook)) for function, hook in overriding("flows")],
         Links: [(chain, chain.link_flows)],
         Network: overriding("network_flows"),
         Flood: [(deflector, deflector.flood_flows)],

@@ -7,9 +7,9 @@ for its own addresses, so a request for one of those goes to just the ports that
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from portwright.pipeline.events import BoundPort
 from portwright.pipeline.stages import CHUNK
 from portwright.pipeline.stages.local_delivery import Flood, Holders
-from portwright.pipeline.subjects import BoundPort
 from portwright.policy import Prefix
 from portwright.policy.prefixes import WIDTH
 
@@ -64,7 +64,7 @@ class Floods:
         self._changed.update(((network, address), None) for address in (None, *addresses))
 
     def take_changes(self) -> Iterator[tuple[Hashable, Flood | Holders | None]]:
-        """The name and new subject of each thing whose flows may have changed."""
+        """Each owner whose flows may have changed, with its name."""
         changed, self._changed = self._changed, {}
         for network, address in changed:
             holders = self._holders.get((network, address), {})

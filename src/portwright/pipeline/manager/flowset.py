@@ -16,6 +16,8 @@ _offsets: dict[Field, int] = {}
 
 
 class FlowSet:
+    """The wanted flows by key, with the changes that the switch has not confirmed."""
+
     def __init__(self) -> None:
         self._levels: dict[bytes, _Level] = {}
         self._repeats: Counter[bytes] = Counter()
@@ -86,8 +88,10 @@ class FlowSet:
 
 
 class _Level:
-    """One priority of one table. While all its flows act alike, overlaps are harmless and cost
-    nothing to rule out; that is the case for a firewall's many rules."""
+    """The flows at one priority of one table.
+
+    While they all act alike, as a firewall's many rules do, overlaps are harmless and go unchecked.
+    """
 
     __slots__ = ("first", "flows", "index")
 
@@ -119,8 +123,11 @@ class _Level:
 
 
 class _OverlapIndex:
-    """Two matches overlap if they agree on the bits that both look at. So the flows of each mask
-    are hashed once for each set of bits that it shares with another mask."""
+    """An index that finds overlapping matches without comparing every pair.
+
+    Two matches overlap if they agree on the bits that both look at. So the flows of each mask are
+    hashed once for each set of bits that it shares with another mask.
+    """
 
     def __init__(self) -> None:
         self._shapes: dict[int, dict[int, bytes]] = {}

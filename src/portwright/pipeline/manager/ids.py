@@ -29,6 +29,8 @@ class Holding:
 
 
 class Pool:
+    """One range of numbers, such as the meters' ids."""
+
     def __init__(self, name: str, numbers: range, *, dense: bool) -> None:
         self.name = name
         self.held: dict[Hashable, Holding] = {}
@@ -50,6 +52,8 @@ class Pool:
 
 
 class Allotments:
+    """All pools, with a journal of the changes that the store must keep."""
+
     def __init__(self, stored: Stored) -> None:
         self._pools: dict[str, Pool] = {}
         # Stored numbers that nothing has claimed since the start, both ways round.

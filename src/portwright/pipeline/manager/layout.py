@@ -24,6 +24,8 @@ _WORD = 64
 
 
 class Layout:
+    """The number of each table and the place of each register, for one order of functions."""
+
     def __init__(self, functions: Sequence[Function], allotments: Allotments) -> None:
         self.functions = {function.name: function for function in functions}
         self.chain = [function for function in functions if function.declared(Table)]

@@ -11,15 +11,16 @@ from typing import Any
 
 from portwright.model import Network
 from portwright.openflow import Term
+from portwright.pipeline.batch import Batch, Plugged
+from portwright.pipeline.events import BoundPort
 from portwright.pipeline.function import Function
 from portwright.pipeline.registers import PORT_POOL
 from portwright.pipeline.stages import STAGES, Attachment, with_stages
-from portwright.pipeline.subjects import Batch, BoundPort, Plugged
 from portwright.pipeline.tables import Label, Register
 from portwright.policy import GroupOutline
 
 from .chain import links_for
-from .compiler import Compiler, Host, Subject, cause_of
+from .compiler import Compiler, FlowOwner, Host, cause_of
 from .floods import Floods
 from .ids import Allotments, Holding, Journal, Pool, Stored
 from .layout import Layout
@@ -32,7 +33,10 @@ _EVENTS = "events"
 
 @dataclass(slots=True)
 class Update:
-    """Differences by flow key, group id and meter id; `None` deletes. Then `zones` are flushed."""
+    """What the switch must change, by flow key, group id and meter id. `None` deletes.
+
+    Afterwards the conntrack `zones` are flushed.
+    """
 
     flows: dict[bytes, bytes | None] = field(default_factory=dict)
     groups: dict[int, bytes | None] = field(default_factory=dict)
@@ -53,6 +57,11 @@ class Refusal:
 
 
 class Manager:
+    """Turns batches of state into updates for the switch, and opens or closes each port.
+
+    It does no I/O.
+    """
+
     def __init__(
         self,
         functions: Iterable[Function],
@@ -90,14 +99,14 @@ class Manager:
         for id_ in batch.groups:
             self.outlines.pop(id_, None)
             compiler.remove(("group", id_))
-        for subject in batch.remove:
-            compiler.remove(subject)
+        for owner in batch.remove:
+            compiler.remove(owner)
         for id_, outline in batch.groups.items():
             if outline is not None:
                 self.outlines[id_] = outline
                 compiler.add(("group", id_), outline)
-        for subject in batch.add:
-            compiler.add(subject, subject)
+        for owner in batch.add:
+            compiler.add(owner, owner)
         for id_ in sorted(ports, key=partial(self._allotments.knows, self._clashing)):
             self._plug(id_, previous[id_], ports[id_])
         self._record_clashes()
@@ -153,7 +162,7 @@ class Manager:
 
     def notification_failures(self) -> list[Failure]:
         """The failures in `port_changed` and `network_changed`, which no compile finds again."""
-        return self.quarantine.of_unit(_EVENTS)
+        return self.quarantine.of_owner(_EVENTS)
 
     def quarantine_all(self, failures: Iterable[Failure]) -> None:
         for failure in failures:
@@ -270,11 +279,11 @@ class Manager:
         attachment = Attachment(plugged.port, plugged.ofport, self._floods.slot(id_), bypassed)
         self._replace(("attachment", id_), None if fate.closed_by else attachment)
 
-    def _replace(self, name: Hashable, subject: Subject | None) -> None:
-        if self.compiler.subject(name) != subject:
+    def _replace(self, name: Hashable, owner: FlowOwner | None) -> None:
+        if self.compiler.owner(name) != owner:
             self.compiler.remove(name)
-            if subject is not None:
-                self.compiler.add(name, subject)
+            if owner is not None:
+                self.compiler.add(name, owner)
 
     def _notify(self, call: Callable[[Function], None], scope: Scope, *, stays: bool) -> None:
         if not self._notifies:

@@ -18,6 +18,8 @@ from .layout import Layout
 
 
 class Packets(NamedTuple):
+    """The packets whose bits under `mask` equal `value`."""
+
     mask: int = 0
     value: int = 0
 

@@ -7,14 +7,16 @@ function, unless they cannot do without it: then they are closed.
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
+from portwright.pipeline.events import BoundPort
 from portwright.pipeline.function import Function, needed_functions
 from portwright.pipeline.stages import Stage
-from portwright.pipeline.subjects import BoundPort
 from portwright.pipeline.tables import Slot
 from portwright.policy import GroupOutline
 
 
 class Scope(NamedTuple):
+    """What a function failed for. It decides which ports the failure reaches."""
+
     kind: Literal["host", "network", "port", "group", "remote", "uplink", "feature"]
     id: str = ""
 
@@ -26,6 +28,8 @@ HOST = Scope("host")
 
 
 class Failure(NamedTuple):
+    """One function's failure, with its cause in words."""
+
     function: str
     scope: Scope
     cause: str
@@ -35,11 +39,15 @@ class Failure(NamedTuple):
 
 
 class Consequence(NamedTuple):
+    """What failures mean for one port: the one that closes it, and those that it skips."""
+
     closed_by: Failure | None = None
     bypassed: tuple[Failure, ...] = ()
 
 
 class Quarantine:
+    """The present failures. `changed` has the scopes whose ports must be looked at again."""
+
     def __init__(self, functions: Mapping[str, Function]) -> None:
         self._functions = functions
         self._failures: dict[Scope, dict[Hashable, dict[str, Failure]]] = {}
@@ -53,24 +61,24 @@ class Quarantine:
     def __bool__(self) -> bool:
         return bool(self._failures)
 
-    def add(self, unit: Hashable, failure: Failure) -> None:
-        units = self._failures.setdefault(failure.scope, {})
-        units.setdefault(unit, {}).setdefault(failure.function, failure)
+    def add(self, owner: Hashable, failure: Failure) -> None:
+        owners = self._failures.setdefault(failure.scope, {})
+        owners.setdefault(owner, {}).setdefault(failure.function, failure)
         self.changed.add(failure.scope)
 
-    def clear(self, scope: Scope, unit: Hashable) -> None:
-        if self._failures.get(scope, {}).pop(unit, None) is not None:
+    def clear(self, scope: Scope, owner: Hashable) -> None:
+        if self._failures.get(scope, {}).pop(owner, None) is not None:
             self.changed.add(scope)
             if not self._failures[scope]:
                 del self._failures[scope]
 
-    def of_unit(self, unit: Hashable) -> list[Failure]:
-        return [f for units in self._failures.values() for f in units.get(unit, {}).values()]
+    def of_owner(self, owner: Hashable) -> list[Failure]:
+        return [f for owners in self._failures.values() for f in owners.get(owner, {}).values()]
 
-    def holds(self, function: str, scope: Scope, unit: Hashable) -> bool:
-        """Whether the function is not to be asked for this unit's flows."""
+    def holds(self, function: str, scope: Scope, owner: Hashable) -> bool:
+        """Whether the function is not to be asked for this owner's flows."""
         failures = self._failures
-        return function in failures.get(scope, {}).get(unit, ()) or any(
+        return function in failures.get(scope, {}).get(owner, ()) or any(
             function in failed for failed in failures.get(HOST, {}).values()
         )
 

@@ -14,8 +14,8 @@ import msgspec
 
 from portwright.model import FixedIp, Network, Port, State
 from portwright.openflow.fields import Field
+from portwright.pipeline.events import BoundPort
 from portwright.pipeline.function import Function
-from portwright.pipeline.subjects import BoundPort
 from portwright.pipeline.tables import Flow, Role, Slot, Table
 from portwright.policy.ports import policy_of
 

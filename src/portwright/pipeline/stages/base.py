@@ -4,15 +4,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from portwright.pipeline.batch import FeaturePort, FloodBucket, Segment, Tunnel, Uplink
+from portwright.pipeline.events import BoundPort
 from portwright.pipeline.function import Function
-from portwright.pipeline.subjects import (
-    BoundPort,
-    FeaturePort,
-    FloodBucket,
-    Segment,
-    Tunnel,
-    Uplink,
-)
 from portwright.pipeline.tables import (
     Flow,
 )

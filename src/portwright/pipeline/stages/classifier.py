@@ -8,17 +8,14 @@ from portwright.openflow.fields import (
     PORT_CONTROLLER,
 )
 from portwright.pipeline.actions import Goto, Set
+from portwright.pipeline.batch import Segment, Uplink
+from portwright.pipeline.events import uplink_label
 from portwright.pipeline.function import EGRESS
 from portwright.pipeline.registers import (
     FROM_UPLINK,
     NETWORK,
     PORT,
     SOURCE,
-)
-from portwright.pipeline.subjects import (
-    Segment,
-    Uplink,
-    uplink_label,
 )
 from portwright.pipeline.tables import (
     DONE,

@@ -14,10 +14,8 @@ from portwright.openflow.fields import (
     VLAN_VID,
 )
 from portwright.pipeline.actions import Set
+from portwright.pipeline.batch import Segment
 from portwright.pipeline.matches import UNTAGGED
-from portwright.pipeline.subjects import (
-    Segment,
-)
 from portwright.pipeline.tables import (
     Term,
 )

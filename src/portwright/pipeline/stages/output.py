@@ -5,20 +5,20 @@ from itertools import chain
 
 from portwright.openflow import actions as wire
 from portwright.pipeline.actions import Call, Fork, Goto, Set
-from portwright.pipeline.function import EGRESS
-from portwright.pipeline.registers import (
-    DESTINATION,
-    FROM_UPLINK,
-    NETWORK,
-)
-from portwright.pipeline.subjects import (
+from portwright.pipeline.batch import (
     FeaturePort,
     FloodBucket,
     Segment,
     Tunnel,
     Uplink,
     switch_port_label,
-    uplink_label,
+)
+from portwright.pipeline.events import uplink_label
+from portwright.pipeline.function import EGRESS
+from portwright.pipeline.registers import (
+    DESTINATION,
+    FROM_UPLINK,
+    NETWORK,
 )
 from portwright.pipeline.tables import (
     DONE,
