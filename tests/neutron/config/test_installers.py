@@ -13,7 +13,7 @@ KOLLA = {
         "l2_population": True,
         "arp_responder": True,
         "enable_distributed_routing": True,
-        "extensions": "qos,fdb",
+        "extensions": "qos,fdb,log",
     },
     "securitygroup": {
         "firewall_driver": "neutron.agent.linux.iptables_firewall.OVSHybridIptablesFirewallDriver"
@@ -59,7 +59,7 @@ CHARM = {
 @pytest.mark.parametrize(
     ("sections", "features", "idle"),
     [
-        (KOLLA, {"dvr", "fdb", "qos"}, "ovsdb_timeout"),
+        (KOLLA, {"dvr", "fdb", "qos", "security-group-log", "trunk"}, "ovsdb_timeout"),
         (CHARM, set(), "igmp_snooping_enable"),
     ],
     ids=["Kolla-Ansible", "the neutron-openvswitch charm"],

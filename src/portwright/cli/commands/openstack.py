@@ -60,7 +60,17 @@ def preflight(
         raise typer.Exit(1)
 
 
-def release(config_file: _Files = None, config_dir: _Folders = None) -> None:
+def release(
+    config_file: _Files = None,
+    config_dir: _Folders = None,
+    finish: Annotated[
+        bool,
+        typer.Option("--finish", help="Once the stock agent is started: have it open the ports."),
+    ] = False,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, help="How long --finish waits.")
+    ] = 900,
+) -> None:
     """Prepare this host to go back to neutron-openvswitch-agent.
 
     Stop Portwright's agent first, and start the stock agent at once afterwards: the host's ports
@@ -68,7 +78,12 @@ def release(config_file: _Files = None, config_dir: _Folders = None) -> None:
     """
     setup = _setup(config_file, config_dir)
     from portwright.neutron.adoption.release import release as give_back
+    from portwright.neutron.adoption.reopen import reopen
 
+    if finish:
+        asyncio.run(reopen(setup.config, timeout))
+        print_line("No port waits for neutron-openvswitch-agent any longer.")
+        return
     verdict = asyncio.run(give_back(setup.config, setup.settings))
     if verdict.objections:
         for line in verdict.objections:
@@ -77,6 +92,7 @@ def release(config_file: _Files = None, config_dir: _Folders = None) -> None:
     for line in verdict.warnings:
         print_line(f"warning: {line}", "yellow")
     print_line("Released. Ports pass nothing until you start neutron-openvswitch-agent.")
+    print_line("Then run this command again with --finish.")
 
 
 def _setup(files: list[Path] | None, folders: list[Path] | None) -> "Setup":
