@@ -1,7 +1,7 @@
 """Guaranteed bandwidth, on real packets and a real HTB queueing discipline.
 
-Only the kernel's datapath hands a packet's queue to the NIC. So `make test-kernel` counts packets
-in the queues, and other runs check that the switch has chosen the queue.
+Only the kernel's datapath hands a packet's queue to the NIC. So a run on that datapath counts
+packets in the queues, and other runs check that the switch has chosen the queue.
 """
 
 import re
