@@ -1,1 +1,1 @@
-"""Fuzzing of the parsers that Portwright has of its own. See docs/reliability.md."""
+"""Fuzzing of the parsers that Portwright has of its own. See docs/test-coverage.md."""
