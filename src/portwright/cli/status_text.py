@@ -9,6 +9,16 @@ from .outages import outages
 from .output import counted, print_json, print_line, print_table
 
 _COLOURS = {"complete": "green", "provider": "yellow", "error": "red", "down": "dim"}
+_DROPS = {
+    ("egress", "anti-spoofing"): "sent with a spoofed source, or of a kind that a VM may not send",
+    ("egress", "rules"): "sent that its egress rules do not allow",
+    ("egress", "invalid"): "sent that fit no connection, or were malformed",
+    ("egress", "extension"): "sent that an extension dropped",
+    ("ingress", "frame-filter"): "arriving for another MAC, or of a type that is not permitted",
+    ("ingress", "rules"): "arriving that its ingress rules do not allow",
+    ("ingress", "invalid"): "arriving that fit no connection, or were malformed",
+    ("ingress", "extension"): "arriving that an extension dropped",
+}
 
 
 def fetch(client: Client, port: str | None) -> Any:
@@ -95,12 +105,19 @@ def _print_port(port: dict[str, Any]) -> None:
         "loaded": [f"{loaded:,} of {port['total']:,} rules and members"],
         "binding": _binding(port["binding"]),
         "timeline": _timeline(port["timeline"]),
+        "dropped": _drops(port),
     }
     for label, lines in facts.items():
         for index, line in enumerate(lines):
             print_line(f"{'' if index else label:11}{line}")
     for warning in port["warnings"]:
         print_line(f"{'warning':11}{warning}", "yellow")
+
+
+def _drops(port: dict[str, Any]) -> list[str]:
+    counts = port.get("drops") or ()
+    lines = [f"{c['packets']:,} {_DROPS[c['direction'], c['reason']]}" for c in counts]
+    return [*lines, f"`portwright watch {port['id']} --drops` shows new ones"] if lines else []
 
 
 def _named(id_: str, name: str | None) -> str:

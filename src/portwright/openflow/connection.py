@@ -15,6 +15,7 @@ from typing import Self, TypeVar, cast
 from . import messages as build
 from . import replies
 from .errors import ProtocolError, Rejected, error_name
+from .fields import Term
 from .replies import FlowEntry, PacketIn
 from .wire import VERSION, Frame, Framer, Kind, Message, Multipart, message, with_xid
 
@@ -122,9 +123,11 @@ class Connection(asyncio.Protocol):
             self._silent_since = self._loop.time()
         self._transport.write(message)
 
-    async def dump_flows(self, table: int | None = None) -> list[FlowEntry]:
+    async def dump_flows(
+        self, table: int | None = None, match: Sequence[Term] = ()
+    ) -> list[FlowEntry]:
         flows: list[FlowEntry] = []
-        await self._ask(build.dump_flows(table), replies.parse_flows, flows.extend)
+        await self._ask(build.dump_flows(table, match), replies.parse_flows, flows.extend)
         return flows
 
     async def dump_groups(self) -> dict[int, bytes]:

@@ -9,7 +9,7 @@ from struct import Struct, pack
 from typing import Literal
 
 from .actions import Action, encode_actions, format_actions
-from .fields import IN_PORT, PORT_ANY, PORT_CONTROLLER
+from .fields import IN_PORT, PORT_ANY, PORT_CONTROLLER, Term
 from .match import encode_match
 from .wire import MAX_LENGTH, NICIRA, VERSION, Kind, Message, Multipart, message, padded
 
@@ -188,9 +188,10 @@ MONITOR_FLOWS = _multipart(
 )
 
 
-def dump_flows(table: int | None) -> Message:
+def dump_flows(table: int | None, match: Sequence[Term] = ()) -> Message:
+    """With `match`, only the flows whose own match is at least as narrow."""
     request = pack("!B3xII20x", _ALL_TABLES if table is None else table, PORT_ANY, _ANY)
-    return _multipart(Multipart.FLOWS, request + _match())
+    return _multipart(Multipart.FLOWS, request + _match(encode_match(match)))
 
 
 def commit_bundle(bundle: int) -> Message:

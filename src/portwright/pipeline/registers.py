@@ -16,7 +16,8 @@ FROM_UPLINK = Register(public=True).bound(MANAGER, "from_uplink")
 COPIED = Register(public=True).bound(MANAGER, "copied")
 REDIRECTED = Register(public=True).bound(MANAGER, "redirected")
 READDRESS = Register().bound(MANAGER, "readdress")
-DROPPED_IN = Register(8).bound(MANAGER, "dropped_in")
+# The table that dropped the packet. A flow matches it with that `Table` as the value.
+DROPPED_IN = Register(8, public=True).bound(MANAGER, "dropped_in")
 
 PORT_POOL = PORT.pool
 FIXED_REGISTERS = (

@@ -18,6 +18,7 @@ from portwright.agent.errors import AgentError
 from portwright.agent.health import SourceLink
 from portwright.agent.switch.port_status import PortRecord
 
+from .drops import DropCount, drop_counts
 from .status import phase_of, queue
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -26,6 +27,8 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 class _Readings(Collector):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        # These come from the switch, so each scrape fetches them beforehand.
+        self.drops: list[DropCount] = []
 
     def collect(self) -> Iterator[Metric]:
         engine = self._engine
@@ -53,6 +56,11 @@ class _Readings(Collector):
             yield GaugeMetricFamily(f"portwright_{name}", text, value=value)
         repairs = engine.drift.repairs
         yield CounterMetricFamily("portwright_repairs", "Foreign changes put right.", value=repairs)
+        labels = ["port", "direction", "reason"]
+        drops = CounterMetricFamily("portwright_dropped_packets", "Packets dropped.", labels=labels)
+        for count in self.drops:
+            drops.add_metric([count.port, count.direction, count.reason], count.packets)
+        yield drops
         for feature, running in engine.features.items():
             for name, text, reading, counter in running.metrics():
                 family = CounterMetricFamily if counter else GaugeMetricFamily
@@ -80,7 +88,8 @@ class Metrics:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._registry = registry = prometheus.CollectorRegistry()
-        registry.register(_Readings(engine))
+        self._readings = _Readings(engine)
+        registry.register(self._readings)
         prometheus.ProcessCollector(registry=registry)
         self._until = {
             phase: prometheus.Histogram(
@@ -121,6 +130,7 @@ class Metrics:
             await runner.cleanup()
 
     async def _scrape(self, request: web.Request) -> web.Response:
+        self._readings.drops = await drop_counts(self._engine) or []
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=prometheus.generate_latest(self._registry), headers=headers)
 

@@ -28,6 +28,7 @@ from portwright.model import (
 )
 from portwright.openflow import Connection
 
+from .drops import drop_counts
 from .explain import Question, explain
 from .flows import describe_pipeline, live_flows
 from .hits import rule_hits
@@ -94,7 +95,8 @@ class Api:
 
     async def status(self, request: web.Request) -> Any:
         if (port := request.query.get("port")) is not None:
-            return port_detail(self._engine, (await self._port(port)).id)
+            detail = port_detail(self._engine, (await self._port(port)).id)
+            return detail | {"drops": await drop_counts(self._engine, detail["id"])}
         return status(self._engine)
 
     async def queue(self, request: web.Request) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 
 from portwright.agent.config import Config, convert
 from portwright.agent.errors import ConfigError
+from portwright.agent.watch.counters import DROP_COUNTERS
 from portwright.agent.watch.functions import AFTER_FILTER, BEFORE_FILTER
 from portwright.feature import Feature
 from portwright.functions import FILTERS, ArpResponder, Forwarding
@@ -70,7 +71,7 @@ def load_features(config: Config) -> LoadedFeatures:
 
     def functions() -> list[Function]:
         made: list[Function] = [*(kind(config.firewall) for kind in FILTERS), Forwarding()]
-        made += (kind() for kind in (*BEFORE_FILTER, *AFTER_FILTER))
+        made += (kind() for kind in (*BEFORE_FILTER, *AFTER_FILTER, *DROP_COUNTERS))
         if config.uplinks.arp_responder:
             made.append(ArpResponder())
         for kind, (name, settings) in wanted.items():

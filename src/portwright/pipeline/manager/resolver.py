@@ -10,6 +10,7 @@ from portwright.openflow.fields import VLAN_VID
 from portwright.pipeline.actions import Enqueue, Place
 from portwright.pipeline.errors import FlowError
 from portwright.pipeline.function import Function
+from portwright.pipeline.registers import DROPPED_IN
 from portwright.pipeline.tables import AnyTable, Label, Register
 
 from .ids import Allotments, Holding, Pool
@@ -63,6 +64,8 @@ class Resolver:
         largest = (1 << bits.width) - 1
         if value is None:
             number = 0
+        elif register is DROPPED_IN and isinstance(value, AnyTable):
+            number = self.layout.numbers[value]
         elif isinstance(register, Label):
             pool = self._ids.pool(register.pool, range(1, 1 << min(register.bits, 32)))
             number = self._claim(pool, value)
