@@ -21,7 +21,8 @@ SUITE = [
 ]
 MODULES = (
     *("virtio_pci", "9p", "9pnet_virtio", "overlay", "crc32c_generic"),
-    *("openvswitch", "nf_conntrack_netlink", "vport_vxlan", "veth", "tun", "8021q"),
+    *("openvswitch", "nf_conntrack_netlink", "veth", "tun", "8021q"),
+    *("vport_vxlan", "vport_geneve", "vport_gre", "ip6_gre"),
 )
 VERDICT = "pytest exited with "
 SCRIPT = """\

@@ -55,6 +55,13 @@ def test_invalid_packets_meet_the_rules_as_under_iptables_unless_our_file_says()
     assert treatment("iptables_hybrid", {"invalid_packets": "drop"}) == "drop"
 
 
+def test_the_defaults_of_the_neutron_api_charm_are_accepted():
+    unfiltered = {"enable_security_group": "false", "firewall_driver": "noop"}
+    setup = setup_of(tunnel_types="gre", local_ip="192.0.2.1", l2_population="true", **unfiltered)
+
+    assert (setup.unsupported, setup.config.uplinks.tunnels) == ([], ("gre",))
+
+
 def test_every_tunnel_setting_is_followed():
     header = {"tunnel_csum": "true", "dscp": "26", "dscp_inherit": "true", "dont_fragment": "false"}
     given = stock(tunnel_types="gre,geneve", local_ip="2001:db8::1", **header)
