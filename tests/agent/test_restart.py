@@ -180,7 +180,7 @@ def test_a_fault_in_the_agent_ends_it_with_a_log_and_leaves_the_switch_working(s
         assert process.wait(120) == 1
         process.stdin.close()
     assert "in fail_on_complete" in log.read_text()
-    assert "a fault of its own (KeyError: 'a slip')" in log.read_text().splitlines()[-1]
+    assert "an internal error (KeyError: 'a slip')" in log.read_text().splitlines()[-1]
     host.agent.start()
     assert_serves(host)
 

@@ -153,7 +153,7 @@ def convert(values: object, kind: type[_T], where: str | Path) -> _T:
             for near in get_close_matches(unknown[1], _setting_names(kind), 1):
                 cause += f"; did you mean '{near}'?"
         elif (wrong := _WRONG_WORD.match(cause)) and wrong[1] != wrong[1].lower():
-            cause += "; such words are in lower case"
+            cause += "; write it in lower case"
         elif re.match("Expected `(int|float|bool).*got `str`", cause):
             cause += "; write it without quotes"
         if isinstance(where, Path) and name and (line := line_of(where, name)):

@@ -221,7 +221,7 @@ class Engine:
         try:
             await self.submit(lambda _: Change())
         except (AgentError, InvalidState) as error:
-            log.error("ports without a binding stay so: %s", error)
+            log.error("cannot retry binding the unbound ports: %s", error)
 
     async def _change_tunnels(self, changes: Mapping[TunnelEntry, bool]) -> None:
         remaining = iter(changes.items())
@@ -281,6 +281,6 @@ def _explained(error: Exception) -> AgentError:
         return error
     log.critical("the agent has a fault", exc_info=error)
     return AgentError(
-        f"stopped by a fault of its own ({type(error).__name__}: {error}). The switch keeps its "
-        "flows and the store its state: start the agent again, and report the log."
+        f"stopped by an internal error ({type(error).__name__}: {error}). The switch keeps its "
+        "flows, and the state is safe. Start the agent again, and report this with its log."
     )

@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 
 
 def _warn(error: BaseException) -> None:
-    log.warning("%s; the switch stays as it is, and we try again", error)
+    log.warning("%s; the switch stays as it is, and the agent will try again", error)
 
 
 async def retry(

@@ -162,11 +162,11 @@ def _judge(
     for other in beside:
         outranks = other.rank(opposite) < own.rank(action)
         if outranks and (index := other.covers[opposite].find(entry, clause)) is not None:
-            return "shadowed", f"it never decides, because {other.name(index)} comes first"
+            return "shadowed", f"it never takes effect, because {other.name(index)} comes first"
     # Only another provider rule can stand in for one.
     covers = (own.covers if entry.ordinary else own.provider_covers)[action]
     if (index := covers.find(entry, clause, among_own=True)) is not None:
-        return "redundant", f"{own.name(index)} does all that it does"
+        return "redundant", f"{own.name(index)} already covers it"
     if (clause.rule_set.direction, action) == ("ingress", "allow") and _is_world(
         clause, policy_index
     ):

@@ -134,7 +134,7 @@ def _check_datapath(datapath: str, offered: list[str]) -> Check:
 
 def _check_bridge(name: str, bridge: Bridge | None, datapath: str) -> Check:
     if bridge is None:
-        return Check("bridge", "ok", f"the agent will make {name}; check again then for features")
+        return Check("bridge", "ok", f"the agent will make {name}; run doctor again after that")
     if bridge.datapath_type != datapath:
         found = f"{name} has the {bridge.datapath_type} datapath, not {datapath}"
         return Check("bridge", "failed", found, "leave the datapath setting out, or correct it")
@@ -171,7 +171,9 @@ async def _check_openflow(config: Config, bridge: Bridge) -> Check:
     except (OSError, ProtocolError, Rejected) as error:
         if bridge.protocols and not isinstance(error, FileNotFoundError | Rejected):
             found = f"{config.bridge} speaks only {', '.join(bridge.protocols)}"
-            return Check("openflow", "warning", found, "start the agent, which adds its version")
+            return Check(
+                "openflow", "warning", found, "start the agent, which turns on OpenFlow 1.5"
+            )
         remedy = "see ovs-vswitchd's log; an old release may need an upgrade"
         return Check("openflow", "failed", f"{path}: {error}", remedy)
     return Check("openflow", "ok", f"{config.bridge} has meters and reports changes to its flows")

@@ -85,7 +85,7 @@ def _join_rules(found: Collection, id_: str) -> None:
     chosen: dict[object, Any] = {}
     for rule in sorted(loose, key=lambda rule: loose[rule] is not None):
         if chosen.setdefault(rule.id or rule, rule) != rule and loose[rule] is None:
-            cause = f"rule {rule.id} stands twice in the input, and the two differ"
+            cause = f"rule {rule.id} appears twice in the input, and the two differ"
             raise InvalidState([Problem(cause, "security_groups", id_)])
     groups[id_] = SecurityGroup(id_, rules=in_order(chosen.values()))
     doubts: dict[str | None, list[str | None]] = defaultdict(list)
@@ -128,7 +128,7 @@ def _close_references(state: State, warnings: list[str]) -> None:
             if state.get((kind, id_)) is not None:
                 continue
             if kind == "qos_policies":
-                outcome, stand_in = "it goes without", replace(value, qos_policy_id=None)
+                outcome, stand_in = "it is left out", replace(value, qos_policy_id=None)
             elif kind == "networks":
                 outcome, stand_in = "a local network stands in", Network(id_)
             elif kind == "address_groups":

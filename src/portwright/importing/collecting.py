@@ -143,7 +143,7 @@ class Collection:
         if isinstance(value, SecurityGroup):
             value = msgspec.structs.replace(value, rules=in_order(filter(None, rules)))
         if self.objects[kind].setdefault(value.id, value) != value:
-            raise entry.refuse(f"{name} stands twice in the input, and the two differ")
+            raise entry.refuse(f"{name} appears twice in the input, and the two differ")
 
     def _simplify(self, name: str, fields: dict[str, Any]) -> None:
         """Leaves out what Portwright lacks, and what has no bearing on a verdict."""
@@ -152,7 +152,7 @@ class Collection:
             fields |= dict.fromkeys(_SEGMENT)
         for rule in list(fields.get("rules") or ()):
             if isinstance(rule, dict) and rule.get("type") not in _QOS_TYPES:
-                self.warnings.append(f"{name} goes without its {rule.get('type')} rule")
+                self.warnings.append(f"{name} is imported without its {rule.get('type')} rule")
                 fields["rules"].remove(rule)
 
 

@@ -88,7 +88,7 @@ class Journal:
                 steps, remarks = compose(vif).steps, []
             except (BadBinding, Misfit, PlugError) as error:
                 steps = await _steps_by_marks(vif, machine)
-                remarks = [f"leave whatever else a part that no longer works has made: {error}"]
+                remarks = [f"leave anything else that the broken part made: {error}"]
             removed = await unplug(steps, machine)
             path.unlink()
             return removed + remarks

@@ -131,5 +131,5 @@ def test_bad_usage_exits_2_with_its_cause(host):
 
 def test_a_question_without_its_port_gets_a_warning(host):
     words = "explain", *INWARD, "--protocol", "6"
-    assert "warning: with no --port" in host.agent.cli(*words).stderr
+    assert "warning: without --port" in host.agent.cli(*words).stderr
     assert host.agent.cli(*words, "--port", "22").stderr == ""

@@ -187,7 +187,7 @@ def test_a_change_to_the_subnet_is_advertised_at_once(host):
     assert host.ask(m.solicitation(A6)) == unsolicited
     warnings = " ".join(host.agent.port("a")["warnings"])
     assert "no default route" in warnings
-    assert "makes itself 2001:db8::f816:3eff:fe00:1" in warnings
+    assert "will use 2001:db8::f816:3eff:fe00:1" in warnings
     assert host.passes(m.solicitation(A6))
 
     host.a.drain()

@@ -51,7 +51,7 @@ class _Readings(Collector):
             ("queue_depth", "Rules and members in the deferred queue.", queue(engine)["pending"]),
             ("ports_at_connection_limit", "Ports within 5% of it.", len(full_zones)),
             ("quarantined", "Failures of functions.", len(list(engine.manager.quarantine))),
-            ("switch_connected", "1 while the bridge is kept up.", switch.connected),
+            ("switch_connected", "1 while the agent controls the bridge.", switch.connected),
         ):
             yield GaugeMetricFamily(f"portwright_{name}", text, value=value)
         repairs = engine.drift.repairs

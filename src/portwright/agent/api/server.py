@@ -18,7 +18,7 @@ _Handler = Callable[[web.Request], Awaitable[Any]]
 
 def check_socket_is_free(path: Path) -> None:
     if path.exists() and not path.is_socket():
-        raise AgentError(f"{path} is in the way of the control socket")
+        raise AgentError(f"{path} exists and is not a socket; remove it, or use --socket")
     with socket.socket(socket.AF_UNIX) as probe:
         if len(os.fsencode(path)) > 107:
             raise AgentError(f"the control socket's path is over 107 bytes long: {path}")

@@ -160,7 +160,7 @@ def port_warnings(engine: Engine, id_: str) -> list[str]:
         warnings += (f"{w.field}: {w.cause}" for w in model.port_warnings(engine.state, port))
     if local.capped:
         cap = engine.config.provider.max_flows
-        warnings.append(f"its provider rules pass the cap of {cap} flows; the rest are deferred")
+        warnings.append(f"its provider rules exceed the cap of {cap} flows; the rest load later")
     zones = engine.reconciler.zones
     if count := zones.full.get(engine.manager.port_number(id_) or 0):
         warnings.append(

@@ -30,7 +30,7 @@ async def probe_peer(local_ip: str, peer: str, payload: int | None) -> Health:
         return Health("unchecked", f"`ping` cannot be run: {error.strerror}")
     if not (answer := _TIME.search(small.stdout)):
         if "unreachable" in small.stdout.lower():
-            return Health("unreachable", f"the underlay has no way from {local_ip} to {peer}")
+            return Health("unreachable", f"the underlay cannot reach {peer} from {local_ip}")
         if small.returncode != 1:
             return Health("unchecked", small.stdout.strip().rpartition("\n")[2])
         return Health("silent", f"{peer} does not answer ping: the underlay or that host is down")

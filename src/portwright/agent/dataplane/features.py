@@ -217,7 +217,7 @@ class FeatureState:
 
     def _warnings(self, call: Call) -> list[str]:
         if (failure := self._failures.get(call)) is not None:
-            return [f"{failure}; its last good result stands"]
+            return [f"{failure}; its last good result stays in use"]
         return self._views[call].warnings if call in self._views else []
 
 

@@ -105,7 +105,9 @@ class Queues:
             problems += (f"{p['name']} has another's QoS" for p in ports if p not in free)
             operations += rows.plan(bridge, rates[bridge], free)
         operations += rows.removal()
-        self.problems = sorted(f"minimum bandwidths do not hold: {text}" for text in set(problems))
+        self.problems = sorted(
+            f"minimum bandwidths are not enforced: {text}" for text in set(problems)
+        )
         basis = wanted, {bridge: {port["name"] for port in nics[bridge]} for bridge in nics}
         if operations:
             try:

@@ -177,7 +177,7 @@ class Reconciler:
         except ConnectionError:
             pass
         except (Refused, Rejected, ProtocolError) as error:
-            log.error("the switch refused an update, so all is compared again: %s", error)
+            log.error("the switch refused an update, so every flow is checked again: %s", error)
             pause = _PAUSE_AFTER_FAULT
         finally:
             self._move(Event.LOST)

@@ -42,7 +42,7 @@ class StaleDevices:
             if new.type == REOPENING and new.ofport is None:
                 self._types[new.uuid] = ""
             elif _is_stale(self._switch.devices.interfaces.get(name), new):
-                log.info("device %s was deleted, so the switch is made to open it anew", name)
+                log.info("device %s was deleted, so the switch is told to reopen it", name)
                 self._types[new.uuid] = REOPENING
         if self._types:
             self._due.set()

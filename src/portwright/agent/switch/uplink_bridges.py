@@ -54,7 +54,9 @@ class PhysicalBridge:
                 finally:
                     connection.close()
         except _FAULTS as error:
-            log.warning("bridge %s cannot be fenced for the take-over: %s", self.name, error)
+            log.warning(
+                "cannot block guests' traffic on bridge %s for the adoption: %s", self.name, error
+            )
 
     async def keep(self, in_control: asyncio.Event) -> None:
         """Starts once the integration bridge is ours, and runs until it is cancelled."""

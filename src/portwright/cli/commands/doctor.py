@@ -84,7 +84,9 @@ def _check_settings(settings: "Config") -> "Check":
     if loaded.broken:
         return Check("settings", "warning", "; ".join(loaded.broken.values()), "mend or remove it")
     if idle := idle_sections(settings):
-        return Check("settings", "warning", "; ".join(idle), "list it, or remove its settings")
+        return Check(
+            "settings", "warning", "; ".join(idle), "add it to `extensions`, or remove its settings"
+        )
     return Check("settings", "ok", f"they make a pipeline of {len(functions)} functions")
 
 
@@ -98,7 +100,9 @@ def _check_agent(path: Path) -> "Check":
     except CommandError as error:
         return Check("agent", "failed", str(error), "see `journalctl -u portwright`")
     if lost := outages(status):
-        return Check("agent", "failed", "; ".join(lost), "bring it back: changes wait until then")
+        return Check(
+            "agent", "failed", "; ".join(lost), "restore that service; changes wait until then"
+        )
     faults = [f"port {p['id']} is closed: {p['error']}" for p in status["ports"] if p["error"]]
     faults += [
         f"function {q['function']} is quarantined for {q['scope']}: {q['cause']}"
@@ -106,6 +110,6 @@ def _check_agent(path: Path) -> "Check":
     ]
     if faults:
         more = [f"and {len(faults) - _LISTED} more"] if len(faults) > _LISTED else []
-        remedy = "mend what is named; `portwright status` lists all"
+        remedy = "fix these causes; `portwright status` lists them all"
         return Check("agent", "warning", "; ".join(faults[:_LISTED] + more), remedy)
     return Check("agent", "ok", f"it answers at {path}")

@@ -60,7 +60,7 @@ def explain(
     }
     answer = Client(socket).post("/v1/explain", question)
     if dst_port is None and answer["packet"].split()[0] in ("tcp", "udp", "sctp"):
-        print_warning("with no --port, only the rules for every port count")
+        print_warning("without --port, only rules that cover all ports can match")
     if as_json:
         print_json(answer)
         return

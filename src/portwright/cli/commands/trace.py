@@ -34,7 +34,7 @@ def trace(
     question = {"sender": sender, "receiver": receiver, "protocol": protocol}
     answer = Client(socket).post("/v1/trace", question | {"dst_port": dst_port, "source": source})
     if dst_port is None and protocol.lower() in ("tcp", "udp", "sctp"):
-        print_warning("with no --port, only the rules for every port count")
+        print_warning("without --port, only rules that cover all ports can match")
     if as_json:
         print_json(answer)
         return

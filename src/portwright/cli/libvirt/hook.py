@@ -33,7 +33,7 @@ def main() -> None:
         sys.exit(1)
     except Exception as error:
         # If the domain is ours after all, libvirt will not find its device, and will not start it.
-        print_error(f"portwright: the domain is left alone: {error!r}")
+        print_error(f"portwright: the hook did nothing for this domain: {error!r}")
 
 
 def _handle(operation: str, domain: Domain) -> None:
@@ -46,7 +46,7 @@ def _handle(operation: str, domain: Domain) -> None:
         macs = ",".join(nic.mac for nic in domain.nics)
         candidates = Client().get("/v1/bindings", mac=macs)["bindings"]
     except CommandError as error:
-        print_error(f"portwright: the domain is left alone: {error}")
+        print_error(f"portwright: the hook did nothing for this domain: {error}")
         return
     if candidates:
         from .ports import expect_running_guest, plug_domain

@@ -126,7 +126,7 @@ def _check_own_address(port: BoundPort, subnet: Subnet, state: StateView) -> Non
     address = IPv6Address(eui64(port.policy.mac.to_bytes(6), prefix))
     prefixes = (source.prefix for source in port.policy.sources if source.prefix.version == 6)
     if port.policy.secured and all(int(address) & p.mask != p.address for p in prefixes):
-        state.warn(f"its guest makes itself {address} in subnet {subnet.id}; add that to fixed_ips")
+        state.warn(f"its guest will use {address} in subnet {subnet.id}; add that to fixed_ips")
 
 
 def _unusable_fields(port: BoundPort) -> Iterator[str]:
@@ -134,11 +134,11 @@ def _unusable_fields(port: BoundPort) -> Iterator[str]:
         try:
             encode_option(option)
         except ValueError as error:
-            yield f"DHCP goes without extra_dhcp_opts[{index}].{error}"
+            yield f"DHCP leaves out extra_dhcp_opts[{index}].{error}"
     names = {
         "its dns_name": port.port.dns_name,
         "its network's dns_domain": port.network.dns_domain,
     }
     for field, name in names.items():
         if name and not is_domain_name(name):
-            yield f"DHCP goes without {field}, which is not a domain name"
+            yield f"DHCP leaves out {field}, which is not a domain name"

@@ -122,7 +122,9 @@ def respond(
         case _Type.INFORM:
             return _reply(request, _Type.ACK, lease, port, settings)
         case _Type.DECLINE if wanted in leases:
-            cause = f"port {port.id} declines {lease.address}: another host answers for it"
+            cause = (
+                f"port {port.id} declines {lease.address}: another machine is using that address"
+            )
             return Record(cause, {"port": port.id})
     return None
 

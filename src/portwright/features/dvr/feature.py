@@ -26,7 +26,7 @@ class Dvr(Feature):
 
     def items(self, value: DvrHost, state: StateView) -> Iterator[int]:
         if value.fault is not None:
-            state.warn(f"its routed frames are taken for ordinary ones: {value.fault}")
+            state.warn(f"frames that it routes are not recognised as routed: {value.fault}")
         if (mac := _mac_of(value)) is not None:
             yield mac
 

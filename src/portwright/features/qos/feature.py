@@ -30,7 +30,7 @@ class Qos(Feature):
         if (id_ := _policy_id(port)) is None:
             return None
         if (policy := state.get(QosPolicy, id_)) is None:
-            state.warn(f"QoS policy {id_} does not exist, so the port goes without it")
+            state.warn(f"QoS policy {id_} does not exist, so the port has no QoS")
             return None
         if policy.fault is not None:
             state.warn(f"only a part of QoS policy {id_} is enforced: {policy.fault}")

@@ -33,7 +33,7 @@ def changes(
     for _, group in sorted(state.security_groups.items()):
         yield from policy_index.warnings(group.id)
         if group.apply_to is not None:
-            yield f"group {group.id}, from a policy file, would be imposed"
+            yield f"group {group.id}, from a policy file, would be enforced too"
         elif not settings.hybrid:
             yield from _group_changes(group, desired)
     for id_, network in sorted(state.networks.items()):
@@ -50,7 +50,7 @@ def hybrid(
     """How we differ from `iptables_hybrid`. It is idle today for the IP versions `unfiltered`."""
     for version in unfiltered:
         yield f"iptables does not filter {version} here today, and the rules would come into force"
-    yield "frames that are not IP or ARP would be dropped, but for permitted_ethertypes"
+    yield "frames that are not IP or ARP would be dropped, unless in permitted_ethertypes"
     yield "ICMPv6 from a guest, other than neighbour discovery and MLD, would need an egress rule"
     yield "ARP from a guest would have to name one of the port's own MACs as its sender"
     yield "no conntrack helper would open related connections, as for active FTP: they need rules"

@@ -61,7 +61,7 @@ class Survey:
     def obstacles(self, config: Config, settings: Settings) -> list[str]:
         """Why the agent cannot take this switch over."""
         found = [
-            f"bridge {name} carries a trunk, and no loaded feature claims it"
+            f"bridge {name} carries a trunk, but the trunk feature is off"
             for name in self.bridges
             if name.startswith("tbr-") and not name.startswith(settings.feature_bridges)
         ]

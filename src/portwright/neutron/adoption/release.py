@@ -61,7 +61,7 @@ def judge(settings: Settings, state: State, interfaces: Iterable[Interface]) -> 
             else:
                 check.objections.append(f"{cause}; set firewall_driver = openvswitch")
     check.objections += (
-        f"port {port.id} is attached by the VIF edge {edge}, which the stock agent cannot do"
+        f"port {port.id} is attached by the VIF edge {edge}, which the stock agent lacks"
         for port in state.ports.values()
         if (edge := port.vif_details.get("vif_edge"))
     )

@@ -90,7 +90,7 @@ class Heartbeat:
             try:
                 status = await self._beat()
             except (Unreachable, Refused) as error:
-                log.warning("%s; the switch stays as it is, and we try again", error)
+                log.warning("%s; the switch stays as it is, and the agent will try again", error)
                 in_doubt = True
                 continue
             if status == "new":  # Someone has deleted the agent, and its versions with it.
@@ -116,7 +116,9 @@ class Heartbeat:
             status = await self._server.report_state(self._state | configurations | more)
             self._ignored = self._ignored + 1 if status is None else 0
             if status is None and self._ignored > _IGNORED_BY_CHANCE:
-                raise Unreachable("the server ignores our reports; is this host's clock behind?")
+                raise Unreachable(
+                    "the server ignores this agent's reports; is this host's clock behind?"
+                )
             if status is None:
                 raise Unreachable("the server has restarted since our report was sent")
         return status
