@@ -67,7 +67,7 @@ def _root(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """A port-binding agent for Open vSwitch hypervisors.
+    """Connects VMs to the network on Open vSwitch, and is their firewall.
 
     Exit status: 0 done, 1 failed, 2 bad input or usage.
     """

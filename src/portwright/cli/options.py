@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-PruneOption = Annotated[bool, typer.Option("--prune", help="Remove all other objects.")]
+PruneOption = Annotated[bool, typer.Option("--prune", help="Remove every object not in the files.")]
 SocketOption = Annotated[
     Path | None,
     typer.Option(

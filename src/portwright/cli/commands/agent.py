@@ -22,11 +22,11 @@ def agent(
         str | None, typer.Option(metavar="NAME", help="The integration bridge [default: br-int].")
     ] = None,
     datapath: Annotated[
-        Datapath | None, typer.Option(help="Its datapath [default: the bridge's own, or system].")
+        Datapath | None, typer.Option(help="The bridge's datapath [default: its own, or system].")
     ] = None,
     deferred_rate: Annotated[
         float | None,
-        typer.Option(metavar="FLOWS_PER_S", help="Limit the deferred queue [default: no limit]."),
+        typer.Option(metavar="FLOWS_PER_S", help="Slow the loading of rules [default: no limit]."),
     ] = None,
     socket: SocketOption = None,
     state_dir: Annotated[

@@ -16,7 +16,7 @@ from portwright.cli.output import counted, print_json, print_line, print_warning
 from portwright.cli.progress import queue_progress
 from portwright.model import NOUNS, TYPES, Document, InvalidState, Kind, Problem, encode_document
 
-WaitOption = Annotated[bool, typer.Option("--wait", help="Return once it is in the switch.")]
+WaitOption = Annotated[bool, typer.Option("--wait", help="Wait until the switch has the change.")]
 _KIND_HELP = "Such as network, address-group, security-group or port."
 
 

@@ -22,14 +22,21 @@ def _number(name: str, largest: int, help_: str) -> Any:
 def explain(
     port_id: Annotated[str, typer.Argument(metavar="PORT")],
     direction: Annotated[Direction, typer.Option(case_sensitive=False, help="As the VM sees it.")],
-    protocol: Annotated[str, typer.Option(metavar="P", help="A name or a number.")],
+    protocol: Annotated[str, typer.Option(metavar="P", help="Such as tcp, icmp or 112.")],
     remote: Annotated[str, typer.Option(metavar="IP", help="The other end's address.")],
     dst_port: Annotated[int | None, _number("--port", 65535, "The destination port.")] = None,
-    icmp_type: Annotated[int | None, _number("--icmp-type", 255, "[default: echo]")] = None,
-    icmp_code: Annotated[int | None, _number("--icmp-code", 255, "[default: 0]")] = None,
-    src_port: Annotated[int | None, _number("--source-port", 65535, "Matters for DHCP.")] = None,
+    icmp_type: Annotated[
+        int | None, _number("--icmp-type", 255, "The ICMP type [default: echo request].")
+    ] = None,
+    icmp_code: Annotated[
+        int | None, _number("--icmp-code", 255, "The ICMP code [default: 0].")
+    ] = None,
+    src_port: Annotated[
+        int | None, _number("--source-port", 65535, "The source port, which matters for DHCP.")
+    ] = None,
     local: Annotated[
-        str | None, typer.Option(metavar="IP", help="The VM's end [default: a valid address].")
+        str | None,
+        typer.Option(metavar="IP", help="The VM's address [default: one of the port's]."),
     ] = None,
     local_mac: Annotated[str | None, typer.Option(metavar="MAC", help="The VM's MAC.")] = None,
     remote_mac: Annotated[

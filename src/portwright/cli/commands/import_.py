@@ -23,18 +23,19 @@ def import_(
         ),
     ],
     group: Annotated[
-        str | None, typer.Option(metavar="ID", help="The group of a rule listing that names none.")
+        str | None,
+        typer.Option(metavar="ID", help="The group, for a rule listing that does not name it."),
     ] = None,
     host: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Only its ports become this host's [default: all]."),
+        typer.Option(metavar="NAME", help="Make only that host's ports local [default: all]."),
     ] = None,
     names: Annotated[bool, typer.Option("--names", help="Use unique names as ids.")] = False,
     sample_ports: Annotated[
         bool, typer.Option("--sample-ports", help="Add a port for each group that has none.")
     ] = False,
     wide_icmp: Annotated[
-        bool, typer.Option("--wide-icmp", help="Read a listing's missing type or code as any.")
+        bool, typer.Option("--wide-icmp", help="Read a listing's blank ICMP type or code as any.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:

@@ -32,7 +32,7 @@ def preflight(
     ] = 120,
     json: JsonOption = False,
 ) -> None:
-    """List what would keep this host from Portwright, and what would change its meaning.
+    """Check whether this host can move to Portwright, and list what would change.
 
     It reads the stock agent's files, the switch and Neutron, and changes nothing. Exit status 1
     says that something is unsupported.
@@ -74,7 +74,7 @@ def release(
     """Prepare this host to go back to neutron-openvswitch-agent.
 
     Stop Portwright's agent first, and start the stock agent at once afterwards: the host's ports
-    pass nothing until its filters are in. A way back that leaves a port unfiltered is refused.
+    pass nothing until its filters are in. It refuses if a port would lose its firewall.
     """
     setup = _setup(config_file, config_dir)
     from portwright.neutron.adoption.release import release as give_back

@@ -22,7 +22,7 @@ def pipeline(
     as_json: JsonOption = False,
     dot: Annotated[bool, typer.Option("--dot", help="Print a Graphviz graph.")] = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Report contention; exit 1 if any is undeclared.")
+        bool, typer.Option("--check", help="Report conflicts between functions.")
     ] = False,
     config: Annotated[
         Path | None,
@@ -56,9 +56,11 @@ def pipeline(
 
 def flows(
     port: Annotated[
-        str | None, typer.Option(metavar="ID", help="Only this port's, with its groups'.")
+        str | None, typer.Option(metavar="ID", help="Only the flows of this port and its groups.")
     ] = None,
-    function: Annotated[str | None, typer.Option(metavar="NAME", help="Only its tables.")] = None,
+    function: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this function's flows.")
+    ] = None,
     as_json: JsonOption = False,
     socket: SocketOption = None,
 ) -> None:

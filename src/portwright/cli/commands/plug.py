@@ -13,7 +13,7 @@ from portwright.cli.output import print_error, print_json, print_line, print_tab
 if TYPE_CHECKING:
     from portwright.plug import Plug
 
-_Port = Annotated[str, typer.Argument(metavar="PORT", help="The port's id.")]
+_Port = Annotated[str, typer.Argument(metavar="PORT", help="The port's id, name or address.")]
 _Format = Annotated[
     str | None,
     typer.Option(
@@ -34,7 +34,7 @@ _Rundir = Annotated[
 ]
 _StateDir = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Where plugs are noted [env: PORTWRIGHT_STATE_DIR]."),
+    typer.Option(metavar="DIR", help="Where plugs are recorded [env: PORTWRIGHT_STATE_DIR]."),
 ]
 _SYSFS = Path("/sys")
 

@@ -19,7 +19,7 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 def status(
     port: Annotated[
-        str | None, typer.Argument(metavar="[PORT]", help="One port in detail, by id or name.")
+        str | None, typer.Argument(metavar="[PORT]", help="Show one port, by id, name or address.")
     ] = None,
     watch: Annotated[
         bool, typer.Option("--watch", help="Show it again at each change, until interrupted.")

@@ -14,7 +14,7 @@ _COLOURS = {"allow": "green", "deny": "red", "unknown": "yellow"}
 def trace(
     sender: Annotated[str, typer.Argument(metavar="FROM", help="A port, or an outside address.")],
     receiver: Annotated[str, typer.Argument(metavar="TO", help="A port, or an outside address.")],
-    protocol: Annotated[str, typer.Option(metavar="P", help="A name or a number.")],
+    protocol: Annotated[str, typer.Option(metavar="P", help="Such as tcp, icmp or 112.")],
     dst_port: Annotated[
         int | None,
         typer.Option("--port", metavar="N", min=0, max=65535, help="The destination port."),
@@ -28,7 +28,7 @@ def trace(
     """Find what stops a connection between two ports.
 
     It judges the sender's rules and extensions, the way between, and the receiver's rules, also
-    if that port is on another host. It sends no packet of the guests', but pings the other host.
+    if that port is on another host. It pings the other host, and sends nothing to the guests.
     It exits 0 for any verdict.
     """
     question = {"sender": sender, "receiver": receiver, "protocol": protocol}

@@ -10,7 +10,7 @@ from portwright.cli.output import counted, print_json, print_line, print_table
 
 
 def verify(as_json: JsonOption = False, socket: SocketOption = None) -> None:
-    """Compare the switch with a fresh compile of the state. It exits 0 only if they are equal."""
+    """Check that the switch has exactly the flows that it should. It exits 0 only if so."""
     report = Client(socket).post("/v1/verify")
     if as_json:
         print_json(report)

@@ -47,13 +47,14 @@ def watch(
 def capture(
     port: Annotated[str, typer.Argument(metavar="PORT", help="A port of this host.")],
     output: Annotated[
-        Path, typer.Option("--write", "-w", metavar="FILE", help="Or - for standard output.")
+        Path,
+        typer.Option("--write", "-w", metavar="FILE", help="The file, or - for standard output."),
     ],
     after_filter: Annotated[
         bool,
         typer.Option(
             "--after-filter/--before-filter",
-            help="Only what the port's filters let through, or also what they drop.",
+            help="Leave out the packets that the port's filters drop.",
         ),
     ] = False,
     count: _CountOption = None,

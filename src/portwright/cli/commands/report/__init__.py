@@ -19,7 +19,8 @@ _MOST_OTHER_PORTS = 200
 
 def report(
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Or - for standard output.")
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="The file, or - for standard output."),
     ] = Path("portwright-report.html"),
     as_json: JsonOption = False,
     socket: SocketOption = None,
