@@ -20,6 +20,8 @@ from portwright.pipeline.manager.manager import Manager
 from portwright.pipeline.manager.quarantine import Scope, scopes_of_port
 from portwright.pipeline.stages import Stage
 
+from .flow_counters import fetch_flows
+
 _NAMED_AT_ONCE = 200
 
 
@@ -71,7 +73,11 @@ async def live_flows(
     def wanted(subject: FlowOwner) -> bool:
         return scopes is None or scope_of(subject) in scopes
 
-    entries = {entry.key: entry for entry in await connection.dump_flows()}
+    if port is None:
+        entries = {entry.key: entry for entry in await connection.dump_flows()}
+    else:
+        keys = (named.key for named in manager.compiler.named_flows(wanted))
+        entries = await fetch_flows(connection, keys)
     if function is not None:
         own = {layout.numbers[table] for table in layout.tables_of(layout.functions[function])}
         entries = {key: entry for key, entry in entries.items() if key[0] in own}

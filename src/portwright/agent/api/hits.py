@@ -1,13 +1,14 @@
 """How many packets each rule has decided, from the switch's own flow counters."""
 
 import asyncio
+from itertools import chain
 from typing import Any
 
 from portwright.agent.errors import NotFound
-from portwright.functions.rules import EgressRules, IngressRules
-from portwright.openflow import Connection, FlowEntry
+from portwright.openflow import Connection
 from portwright.policy import clause_of, describe_rule, rule_name
 
+from .flow_counters import fetch_flows
 from .view import View
 
 _RULES_AT_ONCE = 500
@@ -19,14 +20,13 @@ async def rule_hits(agent: View, connection: Connection, group_id: str | None) -
     if group_id is not None and group_id not in groups:
         raise NotFound(f"there is no security group '{group_id}'")
     chosen = [group for id_, group in sorted(groups.items()) if group_id in (None, id_)]
-    entries: dict[bytes, FlowEntry] = {}
-    for table in (EgressRules.rules, IngressRules.rules):
-        dumped = await connection.dump_flows(agent.manager.layout.numbers[table])
-        entries |= {entry.key: entry for entry in dumped}
+    keys_of = agent.manager.compiler.keys_of
+    clauses = (clause_of(group.id, rule) for group in chosen for rule in group.rules)
+    entries = await fetch_flows(connection, chain.from_iterable(map(keys_of, clauses)))
     rows = []
     for group in chosen:
         for index, rule in enumerate(group.rules):
-            keys = agent.manager.compiler.keys_of(clause_of(group.id, rule))
+            keys = keys_of(clause_of(group.id, rule))
             flows = [entries[key] for key in keys if key in entries]
             rows.append(
                 {
