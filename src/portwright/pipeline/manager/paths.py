@@ -165,6 +165,8 @@ class PathFinder:
         for place, value, mask in terms:
             if isinstance(place, Label):
                 value = self._labels.setdefault(value, len(self._labels))
+            elif isinstance(value, AnyTable):
+                value = self._layout.numbers[value]
             assert value is None or isinstance(value, int)
             offset = self._offset(place)
             masks |= self._bits(place) if isinstance(place, Register) else mask << offset
