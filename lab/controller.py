@@ -63,14 +63,14 @@ class Controller:
 
     def change_drivers(self, mechanism_drivers: str) -> None:
         """Restarts Neutron's servers with these."""
-        for name in ("api", "rpc"):
+        for name in filter(self.daemons.__contains__, ("api", "rpc")):
             self.daemons.stop(name, kill=True)
         self._configure(mechanism_drivers)
         self._start_neutron()
 
     def upgrade(self, venv: Path) -> None:
         """Replaces Neutron's servers by those of another environment, on the same database."""
-        for name in ("api", "rpc"):
+        for name in filter(self.daemons.__contains__, ("api", "rpc")):
             self.daemons.stop(name, kill=True)
         self._venv = venv
         self._configure(self._mechanism_drivers)
@@ -84,16 +84,23 @@ class Controller:
         return [(host, "up" if word == "up" else "down") for word, host in found]
 
     def _start_neutron(self) -> None:
-        application: tuple[str, str | Path] = "--module", "neutron.wsgi.api:application"
-        if not any(
-            self._venv.glob("lib/*/site-packages/neutron/wsgi/api.py")
-        ):  # Before Neutron 25.
-            application = "--wsgi-file", program("neutron-api", self._venv)
-        self.start_rpc_server()
+        if any(self._venv.glob("lib/*/site-packages/neutron/wsgi/api.py")):
+            self.start_rpc_server()
+            self._start_uwsgi()
+        else:
+            # Under uWSGI, Neutron 24 may hold a push back until the next request. Its own server
+            # does both jobs, and must: without RPC workers it pushes nothing.
+            own = {"bind_host": "127.0.0.1", "bind_port": PORT, "api_workers": 1}
+            api = write_ini(self.directory / "api.ini", {"DEFAULT": own})
+            server = program("neutron-server", self._venv)
+            self.daemons.start("rpc", server, *self._files, "--config-file", api)
+        self.daemons.wait(self._api_answers, "Neutron's API")
+
+    def _start_uwsgi(self) -> None:
         self.daemons.start(
             "api",
             program("uwsgi", self._venv),
-            *("--http-socket", f"127.0.0.1:{PORT}", *application),
+            *("--http-socket", f"127.0.0.1:{PORT}", "--module", "neutron.wsgi.api:application"),
             *("--virtualenv", self._venv, "--master", "--processes", 1, "--enable-threads"),
             *("--lazy-apps", "--die-on-term", "--need-app", "--buffer-size", 65535),
             *("--add-header", "Connection: close", "--disable-logging"),
@@ -102,7 +109,6 @@ class Controller:
                 "OS_NEUTRON_CONFIG_FILES": "neutron.conf",
             },
         )
-        self.daemons.wait(self._api_answers, "Neutron's API")
 
     def _api_answers(self) -> bool:
         try:
