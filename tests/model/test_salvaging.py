@@ -76,9 +76,9 @@ def test_a_bad_field_faults_its_port():
 
 
 def test_a_network_of_an_unknown_type_is_on_no_segment():
-    raw = {"id": "n", "provider:network_type": "geneve", "provider:segmentation_id": 5}
+    raw = {"id": "n", "provider:network_type": "lisp", "provider:segmentation_id": 5}
     network = salvage("networks", raw)
-    assert "geneve" in network.fault
+    assert "lisp" in network.fault
     assert (network.network_type, network.segmentation_id) == ("local", None)
 
 

@@ -29,6 +29,7 @@ SPECS = (
     a.LearnLoad(Bits(f.XREGS[0], 0, 1), 1),
 )
 CASES = [
+    list(a.FORCE_COPY),
     (a.Output(40000),),
     (a.Output(f.PORT_LOCAL), a.Output(f.PORT_IN), a.NORMAL),
     (CLEAR_IN_PORT, a.Output(1)),

@@ -92,6 +92,42 @@ def test_a_listing_that_fails_keeps_the_last_good_flows(stepper, monkeypatch, wa
     assert cause in warning
 
 
+def test_old_items_outlast_a_revocation_that_holds_their_port_back(stepper):
+    def group(id_, first):
+        rule = {"direction": "ingress", "protocol": "tcp"}
+        ports = ({"port_range_min": n, "port_range_max": n} for n in range(first, first + 3000))
+        return {"id": id_, "security_group_rules": [rule | each for each in ports]}
+
+    groups = {"security_groups": [group("old", 1), group("new", 2000)]}
+    stepper.submit(state(a={"security_groups": ["old"]}) | groups | ban([1, 2]))
+    stepper.finish()
+    items = stepper.manager.layout.numbers[Banning.table]
+    before = {key for key in stepper.flows if key[0] == items}
+    stepper.submit(state(a={"security_groups": ["new"]}) | groups | ban([1, 3]))
+    lagged = 0
+    while stepper.busy:
+        stepper.step()
+        if stepper.manager.ports["a"].port.data_of(Ban).numbers == (1, 2):
+            lagged += 1
+            assert before <= stepper.flows.keys()
+    assert lagged > 4
+    assert stepper.flows == stepper.fresh_compile()
+
+
+def test_an_item_whose_action_changes_takes_the_old_ones_place(stepper):
+    for number in (-7, 7):
+        stepper.submit(ban([1, number]))
+        stepper.finish()
+    assert not stepper.manager.quarantine
+    assert stepper.flows == stepper.fresh_compile()
+
+
+def test_a_mistyped_switch_port_is_its_objects_warning(stepper):
+    stepper.submit(ban([], name="mistyped"))
+    [warning] = stepper.dataplane.features.object_warnings([("bans", "a")])
+    assert "external_ids" in warning
+
+
 def test_a_missing_qos_policy_leaves_the_port_working_with_a_warning(stepper):
     stepper.submit(state(a={"qos_policy_id": "gone"}))
     stepper.finish()

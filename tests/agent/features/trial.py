@@ -61,7 +61,8 @@ class Banning(Function):
             yield self.table.flow([on_port(port), *udp_to(number)], DROP, priority=200)
 
     def item_flows(self, item):
-        yield self.table.flow(udp_to(item), DROP)
+        """A negative number lifts the ban."""
+        yield self.table.flow(udp_to(abs(item)), DROP if item > 0 else NEXT)
 
 
 class Bans(Feature):
@@ -89,6 +90,8 @@ class Bans(Feature):
             yield from itertools.count()
 
     def resources(self, value, state):
+        if value.name == "mistyped":
+            yield SwitchPort("t0", "gre", external_ids=None)
         if value.peer:
             bridge, name = value.peer, f"to-{value.id}"
             yield SwitchPort(name, "patch", options={"peer": f"from-{value.id}"})

@@ -107,3 +107,16 @@ def test_a_stock_agents_pairs_are_adopted_and_its_stale_ones_removed(host):
 def test_a_vlan_that_is_named_twice_is_refused(agent):
     with pytest.raises(AgentError, match="trunk 'trunk-1', sub_ports: VLAN 10 is named twice"):
         agent.apply(state(sub_a=10, sub_b=10))
+
+
+def test_long_names_that_start_alike_share_no_bridge_and_no_device(agent):
+    desired = state()
+    with pytest.raises(AgentError, match="id: names the trunk's bridge"):
+        agent.apply(desired | {"trunks": [{"id": "trunk-web-1", "port_id": "parent"}]})
+    ids = "vm-frontend-1", "vm-frontend-2"
+    for port, id_ in zip(desired["ports"][1:], ids, strict=False):
+        port["id"] = id_
+    subports = [{"port_id": id_, "segmentation_id": tag} for tag, id_ in enumerate(ids, 1)]
+    desired["trunks"][0]["sub_ports"] = subports
+    assert agent.apply(desired)["warnings"] == []
+    assert agent.status()["switch_ports"] == []

@@ -122,7 +122,7 @@ class Dataplane:
         self._features_turn = not (self._features_turn and self.planner.tracker.queue)
         if not (flows and self._features_turn and self.features.has_queued):
             return self.planner.chunk(flows)
-        batch = self.features.chunk(flows)
+        batch = self.features.chunk(flows, may_remove=not self._has_stale_port_data())
         self.planner.refresh(self.features.refresh())
         return batch, len(batch.add)
 
@@ -146,6 +146,11 @@ class Dataplane:
         for id_, local in self.planner.ports.items():
             if cause := local.error or self.manager.consequence(id_).closed_by:
                 yield id_, str(cause)
+
+    def _has_stale_port_data(self) -> bool:
+        """Whether a port that waits for a revocation may still name a feature's old items."""
+        waiting = filter(None, map(self.planner.ports.get, self.planner.changing_ports))
+        return any(p.bound and p.sent and p.bound.data != p.sent.port.data for p in waiting)
 
     def _plug(self, devices: Mapping[str, Interface | None]) -> None:
         for id_, device in devices.items():

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import Literal, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from portwright.agent.config import Config
@@ -136,7 +137,7 @@ class FeatureState:
         wanted = set(self._queue if keys is None or not self._queue else keys)
         return any(key in wanted or self._state.get(key) is None for key in self._queue)
 
-    def chunk(self, count: int) -> Batch:
+    def chunk(self, count: int, *, may_remove: bool) -> Batch:
         """Up to `count` items of the set whose turn it is. Call `refresh` after it."""
         key, items = next(iter(self._queue.items()))
         feature, batch = self._owners[key[0]], Batch()
@@ -151,7 +152,7 @@ class FeatureState:
             batch.add += map(item, items.take_missing(count))
             if items.progress is not Progress.ADDING:
                 self._set_loaded(key)
-        elif items.progress is Progress.REMOVING:
+        elif items.progress is Progress.REMOVING and may_remove:
             batch.remove += map(item, items.take_stale(count))
         del self._queue[key]
         if items.progress is not Progress.DONE:
@@ -230,7 +231,8 @@ def _checked(resources: Iterable[object]) -> tuple[SwitchPort, ...]:
     for resource in islice(resources, MAX_RESOURCES + 1):
         if not isinstance(resource, SwitchPort):
             raise FlowError(f"it yielded {resource!r}, which is not a switch resource")
-        checked.append(resource)
+        # A field of the wrong type would otherwise fail in the task that all features share.
+        checked.append(msgspec.json.decode(msgspec.json.encode(resource), type=SwitchPort))
     if len(checked) > MAX_RESOURCES:
         raise FlowError(f"it yielded more than {MAX_RESOURCES:,} resources")
     return tuple(checked)

@@ -6,8 +6,10 @@ ids, so to the pipeline they are ordinary devices. Names and ids are those of Ne
 so that a host can be adopted and released with its trunks.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from hashlib import sha256
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -16,6 +18,7 @@ from portwright.feature import Feature, StateView, SwitchPort
 from portwright.model import Id, Key, MacAddress, Object, Port
 
 BRIDGE_PREFIX = "tbr-"
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class SubPort(Struct, frozen=True, omit_defaults=True):
@@ -38,9 +41,12 @@ class Trunk(Object, frozen=True):
     sub_ports: tuple[SubPort, ...] = ()
 
     def __post_init__(self) -> None:
+        if len(self.id) > 10 and not _UUID.fullmatch(self.id):
+            raise ValueError(
+                "id: names the trunk's bridge, so it is a UUID or at most 10 characters"
+            )
         tags = Counter(f"VLAN {sub.segmentation_id}" for sub in self.sub_ports)
-        # Devices are named after the first 11 characters of a port's id.
-        ids = Counter(f"port '{sub.port_id[:11]}'" for sub in self.sub_ports)
+        ids = Counter(f"port '{sub.port_id}'" for sub in self.sub_ports)
         for what, count in (tags + ids).items():
             if count > 1:
                 raise ValueError(f"sub_ports: {what} is named twice")
@@ -84,7 +90,10 @@ class Trunks(Feature):
 
 
 def _pair(prefix: str, port_id: str, mac: str | None, bridge: str, tag: int) -> list[SwitchPort]:
-    inner, outer = (f"{prefix}{end}-{port_id[:11]}" for end in "it")
+    # Two long names often start alike, but two UUIDs do not.
+    fits = len(port_id) <= 11 or _UUID.fullmatch(port_id)
+    short = (port_id if fits else sha256(port_id.encode()).hexdigest())[:11]
+    inner, outer = (f"{prefix}{end}-{short}" for end in "it")
     ids = {"iface-id": port_id} | ({"attached-mac": mac} if mac else {})
     return [
         SwitchPort(inner, "patch", None, {"peer": outer}, ids, only_with=bridge),

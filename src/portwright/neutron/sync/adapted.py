@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from portwright.agent.features.watchdog import WATCHDOG
 from portwright.model import Port, StateObject
 from portwright.neutron.adapter.base import Adapter
-from portwright.neutron.rpc.objects import Query, Resource
+from portwright.neutron.rpc.objects import PORT, Query, Resource
 
 from .cache import ResourceCache
 from .port_binding import LocalPort
@@ -48,8 +48,12 @@ class CacheLookup:
     @property
     def is_complete(self) -> bool:
         """Whether everything that was read had arrived."""
-        cache = self._cache
-        return all(cache.is_answered(query) and not cache.refusal(query) for query in self.queries)
+        return all(map(self._is_known, self.queries))
+
+    def _is_known(self, query: Query) -> bool:
+        """One port that the server cannot send reads as absent, so that it harms only itself."""
+        is_one_port = query == Query(PORT, query.value)
+        return self._cache.is_answered(query) and (is_one_port or not self._cache.refusal(query))
 
 
 def adapt(feature: str, adapter: Adapter, local: LocalPort, lookup: CacheLookup) -> Adapted | None:

@@ -104,6 +104,8 @@ class Compiler:
         self.quarantine = Quarantine(layout.functions)
         # The ports that have failed because another flow stood where one of theirs should.
         self.clashing: set[str] = set()
+        # The items that failed so. What stood in their way may be the old items that they replace.
+        self._overlapping: set[Item] = set()
         self._layout = layout
         self._allotments = allotments
         self._hooks = _hooks(layout)
@@ -136,6 +138,15 @@ class Compiler:
                 self.quarantine.clear(scope_of(compiled.owner), name)
                 if isinstance(compiled.owner, BoundPort):
                     self.clashing.discard(compiled.owner.id)
+                elif isinstance(compiled.owner, Item):
+                    self._overlapping.discard(compiled.owner)
+
+    def retry_items(self) -> None:
+        """Compiles the items again that overlapped other flows. Call it after removing items."""
+        items, self._overlapping = self._overlapping, set()
+        for item in items:
+            self.quarantine.clear(scope_of(item), item)
+            self._recompile(item)
 
     def blame(self, refused: dict[bytes | Holding, str]) -> bool:
         """Quarantines whoever asked for these flows, meters or groups, which OVS refused."""
@@ -227,6 +238,8 @@ class Compiler:
                         return self._compile(name, owner, may_evict=False)
                     self.clashing.add(owner.id)
                     cause += f"; that flow is for port {rival.id}" if rival else ""
+                elif isinstance(error, Overlap) and isinstance(owner, Item):
+                    self._overlapping.add(owner)
                 self._fail(name, owner, function.name, cause)
         return _Compiled(owner, tuple(keys), tuple(claims))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from portwright.model import Network
 from portwright.openflow import Term
-from portwright.pipeline.batch import Batch, Plugged
+from portwright.pipeline.batch import Batch, Item, Plugged
 from portwright.pipeline.events import BoundPort
 from portwright.pipeline.function import Function
 from portwright.pipeline.registers import PORT_POOL
@@ -101,6 +101,8 @@ class Manager:
             compiler.remove(("group", id_))
         for owner in batch.remove:
             compiler.remove(owner)
+        if batch.remove and isinstance(batch.remove[-1], Item):
+            compiler.retry_items()
         for id_, outline in batch.groups.items():
             if outline is not None:
                 self.outlines[id_] = outline
