@@ -72,6 +72,6 @@ def test_nothing_is_refused(sections, features, idle, tmp_path):
 
 
 def test_the_docs_name_each_setting_that_is_followed():
-    page = (ROOT / "docs/openstack.md").read_text()
+    page = (ROOT / "docs/openstack-settings.md").read_text()
     followed = [name for (_, name), row in OPTIONS.items() if not (row.asks_for or row.moot)]
     assert [name for name in followed if f"`{name}`" not in page] == []

@@ -129,7 +129,7 @@ def plug(
 
 
 def unplug(
-    port: _Port,
+    port: Annotated[str, typer.Argument(metavar="PORT", help="The port's whole id.")],
     sysfs: _Sysfs = _SYSFS,
     config: ConfigOption = None,
     socket: SocketOption = None,
