@@ -49,7 +49,7 @@ def measure(box, agent):
     wait_until(lambda: not zone_limits(box), "the zones' limits to go")
     directory, process = box.directory / "state", Path(f"/proc/{agent.pid}")
     wait_until(lambda: not (directory / "intents.log").stat().st_size, "the store to catch up")
-    assert verdict(agent)["verdict"] == "equal"  # So no number is left allotted, either.
+    assert verdict(agent)["verdict"] == "equal"  # So no number is left allocated, either.
     assert box.appctl("dpctl/dump-conntrack") == ""
     with closing(sqlite3.connect(directory / "state.sqlite")) as store:
         assert store.execute("SELECT count(*) FROM established").fetchone() == (0,)

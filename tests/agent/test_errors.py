@@ -19,9 +19,7 @@ def test_a_librarys_error_counts_too(sandbox, agent):
 def test_a_forbidden_bridge_is_not_blamed_on_a_stopped_switch(sandbox):
     sandbox.start_agent().stop()
     (path := sandbox.rundir / "br-int.mgmt").chmod(0)
-    code = (
-        "import portwright.agent.main as m, portwright.cli as c; m._BRIDGE_PATIENCE = 1; c.main()"
-    )
+    code = "import portwright.agent.main as m, portwright.cli as c; m._BRIDGE_TIMEOUT = 1; c.main()"
     unprivileged = ("setpriv", "--bounding-set=-all", "--inh-caps=-all", sys.executable)
     refused = sandbox.run(*unprivileged, "-c", code, "agent", check=False)
     assert refused.returncode == 1

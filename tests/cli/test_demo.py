@@ -9,7 +9,7 @@ import pytest
 
 from portwright.demo.report import print_tables
 from portwright.demo.results import Results
-from portwright.demo.scenario import MAX_ATTEMPTS, script_for
+from portwright.demo.scenario import MAX_ATTEMPTS, scenario_for
 from portwright.demo.traffic import Traffic
 from portwright.model import read_documents
 from portwright.testing import wait_until
@@ -61,7 +61,7 @@ def state(ports, rules=(), **group):
 
 
 def script_of(content):
-    return script_for(read_documents([("state", json.dumps(content).encode())]).objects)
+    return scenario_for(read_documents([("state", json.dumps(content).encode())]).objects)
 
 
 @pytest.fixture

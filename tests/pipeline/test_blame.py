@@ -45,7 +45,7 @@ def blamed(manager):
 def test_the_port_whose_flow_reaches_into_others_packets_is_blamed_whoever_came_first(careless):
     manager = manager_of(Names, desired=state(**{careless: {"name": "all"}}))
     assert blamed(manager) == {careless}
-    assert {id_ for id_ in manager.ports if manager.consequence(id_).closed_by} == {careless}
+    assert {id_ for id_ in manager.ports if manager.quarantine_effect(id_).closed_by} == {careless}
 
 
 def test_one_port_cannot_push_several_others_out():

@@ -36,10 +36,12 @@ _WRONG_WORD = re.compile(r"Invalid enum value '(.*)'")
 
 
 class _Section(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A table of the settings file, in which an unknown key is an error."""
 
 
 class ServiceSetting(_Section, frozen=True):
+    """One infrastructure service, whose rules count as provider rules."""
+
     protocol: str | int
     port: Annotated[int, Meta(ge=1, le=65535)]
     addresses: tuple[str, ...] = ()
@@ -56,6 +58,8 @@ class ServiceSetting(_Section, frozen=True):
 
 
 class ProviderSettings(_Section, frozen=True):
+    """The `[provider]` table: which rules a new port gets first, and how many."""
+
     max_flows: Annotated[int, Meta(ge=0, le=10_000)] = 256
     services: tuple[ServiceSetting, ...] | None = None
 
@@ -86,6 +90,8 @@ def listen_address(text: str) -> tuple[str, int]:
 
 
 class Config(_Section, frozen=True):
+    """All of the agent's settings. `docs/configuration.md` describes each."""
+
     bridge: str = "br-int"
     datapath: Literal["system", "netdev", "dummy"] | None = None
     host: str = field(default_factory=socket.gethostname)

@@ -41,14 +41,14 @@ from .sources import Cloud
 from .state import quotas
 from .state.bindings import Bindings, Rows
 from .state.store import Store
-from .state.store_writer import StoreKeeper
+from .state.store_writer import StoreWriter
 from .switch.reconciler import Reconciler
 from .switch.requirements import HOW_TO_START
 
 log = logging.getLogger(__name__)
 
 # How long a caller waits for a switch that is away, as it is during a restart.
-_SWITCH_PATIENCE = 10.0
+_SWITCH_TIMEOUT = 10.0
 
 
 class Engine:
@@ -62,7 +62,7 @@ class Engine:
         contents = store.load()
         self.config = config
         self.loaded = loaded
-        self.keeper = StoreKeeper(store, contents)
+        self.store_writer = StoreWriter(store, contents)
         self.policy_index = config.policy_index(contents.objects)
         self.state = self.policy_index.state
         with WATCHDOG.watching():
@@ -71,7 +71,7 @@ class Engine:
                 loaded,
                 self.policy_index,
                 contents.tunnels,
-                self.keeper.allotments,
+                self.store_writer.allotments,
                 live=True,
             )
         # Why the control API must not change the state, if another source owns it.
@@ -80,7 +80,7 @@ class Engine:
         self.source: SourceLink | None = None
         # Whom commands may ask about other hosts' ports.
         self.cloud: Cloud | None = None
-        self.reconciler = Reconciler(config, self.dataplane, self.keeper)
+        self.reconciler = Reconciler(config, self.dataplane, self.store_writer)
         self.switch = self.reconciler.switch
         self.records = self.reconciler.records
         self.drift = self.reconciler.drift
@@ -125,18 +125,18 @@ class Engine:
     def attach(self, link: SourceLink, cloud: Cloud) -> None:
         """A source owns the state from now on, so the store is only a cache of it."""
         self.source, self.cloud = link, cloud
-        self.keeper.is_cache = True
+        self.store_writer.is_cache = True
 
     def caught_up(self) -> None:
         """The source has sent all that it knows."""
-        self.keeper.caught_up()
+        self.store_writer.caught_up()
 
     def local_ports(self) -> Collection[str]:
         return self.planner.ports.keys()
 
     def established_ports(self) -> set[str]:
         """The ports that have been complete on this host, also before a restart."""
-        return set(self.keeper.established)
+        return set(self.store_writer.established)
 
     def device_count(self) -> int:
         return len(self.dataplane.devices.port_ids())
@@ -168,7 +168,7 @@ class Engine:
             away = 0.0
             while not (await asyncio.wait([done], timeout=1))[0]:
                 away = 0 if self.switch_answers else away + 1
-                if away >= _SWITCH_PATIENCE:
+                if away >= _SWITCH_TIMEOUT:
                     raise AgentError(
                         "the state is stored, but Open vSwitch does not answer, and will get it "
                         f"when it does. {HOW_TO_START}"
@@ -230,7 +230,7 @@ class Engine:
             async with self._submitting:
                 known = self.tunnel_entries
                 if news := {entry: now for entry, now in part if now != (entry in known)}:
-                    await self.keeper.save_tunnels(news)
+                    await self.store_writer.save_tunnels(news)
                     self.dataplane.uplinks.change_entries(news)
                     self.reconciler.wake()
 
@@ -241,7 +241,7 @@ class Engine:
                 raise InvalidState(problems)
             change, rows = self._bind(change, check)
             if change or rows:
-                await self.keeper.save(change, rows)
+                await self.store_writer.save(change, rows)
                 self.bindings.commit(rows)
                 self.reconciler.apply(change)
                 if change:

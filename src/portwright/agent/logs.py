@@ -11,11 +11,15 @@ _FIELDS = ("port", "phase", "function")
 
 
 class _Text(logging.Formatter):
+    """The log's format for people."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(f"{_time(record)} {record.levelname.lower():7} {record.message}")
 
 
 class _Json(logging.Formatter):
+    """The log's format for machines: one JSON object a line."""
+
     def format(self, record: logging.LogRecord) -> str:
         fields = {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
         if record.exc_info:

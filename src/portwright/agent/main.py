@@ -28,7 +28,7 @@ from .systemd import feed_watchdog, notify
 
 log = logging.getLogger(__name__)
 
-_BRIDGE_PATIENCE = 15.0
+_BRIDGE_TIMEOUT = 15.0
 
 
 def run(main: Callable[[], Awaitable[None]]) -> None:
@@ -70,13 +70,13 @@ async def opened(config: Config) -> AsyncIterator[Engine]:
     try:
         yield engine
     finally:
-        await engine.keeper.close()
+        await engine.store_writer.close()
 
 
 async def serve(engine: Engine) -> None:
     """Takes the bridge over, and from then on answers on the control socket."""
     with suppress(OSError, OvsdbError):  # The engine reports a switch that does not answer.
-        version = await asyncio.wait_for(engine.switch.appctl("version"), _BRIDGE_PATIENCE)
+        version = await asyncio.wait_for(engine.switch.appctl("version"), _BRIDGE_TIMEOUT)
         if cause := too_old(version):
             raise AgentError(cause)
     metrics = Metrics(engine)
@@ -91,7 +91,7 @@ async def _serve(engine: Engine, routes: list[RouteDef]) -> None:
     try:
         while not ready.done():
             await asyncio.wait(
-                [running, ready], timeout=_BRIDGE_PATIENCE, return_when=asyncio.FIRST_COMPLETED
+                [running, ready], timeout=_BRIDGE_TIMEOUT, return_when=asyncio.FIRST_COMPLETED
             )
             if running.done():
                 await running

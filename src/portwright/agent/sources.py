@@ -9,7 +9,7 @@ from portwright.model import AddressGroup, Change, Key, Port, SecurityGroup, Sta
 from .config import Config
 from .dataplane.tunnels import TunnelEntry
 from .health import SourceLink
-from .switch.port_status import Records
+from .switch.port_status import PortStatuses
 
 
 class StateSink(Protocol):
@@ -17,7 +17,7 @@ class StateSink(Protocol):
 
     config: Config
     state: State
-    records: Records
+    records: PortStatuses
     in_control: asyncio.Event
 
     def attach(self, link: SourceLink, cloud: "Cloud") -> None: ...

@@ -27,7 +27,10 @@ _FILTERING = {
 
 
 class PortChange(Struct, frozen=True):
-    """`gains` and `losses` are the first packets that it would newly pass, and no longer."""
+    """What a change means for one port's traffic.
+
+    `gains` and `losses` are the first packets that it would newly pass, and no longer.
+    """
 
     port: str
     gains: list[str]

@@ -32,7 +32,10 @@ FindingKind = Literal["shadowed", "redundant", "world-open", "unenforceable"]
 
 
 class Finding(Struct, frozen=True):
-    """`index` is the rule's place in its group, from 0."""
+    """One remark on a rule.
+
+    `index` is the rule's place in its group, from 0.
+    """
 
     kind: FindingKind
     group: str
@@ -98,6 +101,8 @@ def _address_key(clause: Clause) -> object:
 
 
 class _Group:
+    """A security group, with its rules as clauses."""
+
     def __init__(self, group: SecurityGroup) -> None:
         self.group = group
         self.clauses: list[tuple[_Entry, Clause]] = []

@@ -13,6 +13,8 @@ from .words import rule_in_words
 
 
 class ObjectChange(Struct, frozen=True):
+    """What a change does to one object."""
+
     kind: Kind
     id: str
     action: Literal["add", "change", "remove"]

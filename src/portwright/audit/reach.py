@@ -21,8 +21,11 @@ _ONE_END = ", if the other host's rules allow it"
 
 
 class Reach(Struct, frozen=True):
-    """`pairs` has, by sender and receiver, what both ends allow between their fixed IPs. `allowed`
-    has all that each port's own policy allows."""
+    """Who can open connections to whom.
+
+    `pairs` has, by sender and receiver, what both ends allow between their fixed IPs. `allowed` has
+    all that each port's own policy allows.
+    """
 
     pairs: dict[str, dict[str, list[str]]]
     allowed: dict[str, list[str]]
@@ -54,6 +57,8 @@ def _has_address(port: Port, version: int) -> bool:
 
 
 class _Survey:
+    """A cache of what each policy allows, for many pairs of ports."""
+
     def __init__(
         self, policy_index: PolicyIndex, ports: Sequence[Port], closed: Sequence[str]
     ) -> None:

@@ -14,15 +14,18 @@ from portwright.agent import paths
 
 from .errors import BadInput, Failed
 
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 
 
 class NoAgent(Failed):
-    pass
+    """No agent answers at the socket."""
 
 
 class Refused(BadInput):
-    """`problems` are those of a state, as the model's `Problem` in JSON."""
+    """The agent has refused a request.
+
+    `problems` are those of a state, as the model's `Problem` in JSON.
+    """
 
     def __init__(self, answer: dict[str, Any]) -> None:
         super().__init__(answer["error"])
@@ -30,6 +33,8 @@ class Refused(BadInput):
 
 
 class Client:
+    """A client of one agent's control socket."""
+
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or _configured_socket()
 
@@ -37,7 +42,7 @@ class Client:
         return json.loads(self.get_bytes(route, **query))
 
     def get_bytes(self, route: str, **query: object) -> bytes:
-        return self._request("GET", route, query, b"", _PATIENCE)
+        return self._request("GET", route, query, b"", _TIMEOUT)
 
     def post(self, route: str, body: object = None, **query: object) -> Any:
         """`body` is sent as JSON, or as it is if it is bytes. It waits as long as it takes."""

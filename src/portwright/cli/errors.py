@@ -2,6 +2,8 @@
 
 
 class CommandError(Exception):
+    """An error that ends a command, with its exit `status`."""
+
     status = 1
 
 
@@ -10,4 +12,6 @@ class Failed(CommandError):
 
 
 class BadInput(CommandError):
+    """The user's input or usage is wrong."""
+
     status = 2

@@ -17,7 +17,7 @@ from portwright.ovsdb import Bridge, Database, OvsdbError, appctl
 from portwright.ovsdb.notation import members, select
 
 TESTED_VERSION = (3, 1)
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 _START = "start it with `systemctl start openvswitch-switch`, or set ovs_rundir"
 _AS_ROOT = "run as root, or as a user in the group that owns it"
 # As `ovs-appctl dpif/show-dp-features` names them.
@@ -25,6 +25,8 @@ _FEATURES = ("Recirc", "CT state", "CT zone", "CT mark", "CT orig tuple", "CT or
 
 
 class Check(Struct, frozen=True):
+    """The result of one of `doctor`'s checks."""
+
     name: str
     result: Literal["ok", "warning", "failed"]
     found: str
@@ -34,7 +36,7 @@ class Check(Struct, frozen=True):
 async def check_host(config: Config) -> list[Check]:
     checks = list(_check_machine(config))
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             async for check in _check_switch(config):
                 checks.append(check)
     except (TimeoutError, ConnectionError, OvsdbError) as error:

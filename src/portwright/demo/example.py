@@ -15,16 +15,16 @@ from portwright.model import (
 )
 from portwright.policy import TCP
 
-from .ports import Cast
-from .scenario import Attempt, End, Script
+from .ports import DemoPorts
+from .scenario import Attempt, End, Scenario
 
 _PARTNERS = 10_000
 _WEB, _APP = End("web", "192.0.2.11"), End("app", "192.0.2.12")
 _DB, _GATEWAY = End("db", "192.0.2.13"), End("gateway", "192.0.2.14")
 
 
-def example() -> Script:
-    cast = Cast(_objects(), host="")
+def example() -> Scenario:
+    cast = DemoPorts(_objects(), host="")
     helper = cast.helpers["shop"].port.id
     visitor, office = End(helper, "203.0.113.7"), End(helper, "198.51.100.7")
     resolver = End(helper, "192.0.2.53")
@@ -41,11 +41,13 @@ def example() -> Script:
         from_partner,
         from_partner._replace(sender=visitor),
     ]
-    return Script(cast, attempts, [Attempt(_GATEWAY, resolver, "udp", 53)], [from_partner])
+    return Scenario(cast, attempts, [Attempt(_GATEWAY, resolver, "udp", 53)], [from_partner])
 
 
 @dataclass(frozen=True)
 class _Partner:
+    """One outside network that the example's gateway admits."""
+
     number: int
 
     @property

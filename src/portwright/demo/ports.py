@@ -30,7 +30,9 @@ class Actor:
         return next((a for a in self.addresses if ip_address(a).version == version), None)
 
 
-class Cast:
+class DemoPorts:
+    """The demo's ports: a guest for each local port, and a helper for each network."""
+
     def __init__(self, objects: Iterable[StateObject], host: str) -> None:
         self.policy_index = PolicyIndex(objects)
         self.state = self.policy_index.state

@@ -4,7 +4,10 @@ from msgspec import Struct
 
 
 class PortResult(Struct, frozen=True):
-    """`timeline_ms` has `plugged`, `provider`, `lease` and `complete`, as far as they happened."""
+    """What the demo saw of one port.
+
+    `timeline_ms` has `plugged`, `provider`, `lease` and `complete`, as far as they happened.
+    """
 
     id: str
     phase: str
@@ -15,7 +18,10 @@ class PortResult(Struct, frozen=True):
 
 
 class Connection(Struct, frozen=True):
-    """`sender` and `receiver` are port ids, or None for an address that the demo played."""
+    """One attempt to connect, and its result.
+
+    `sender` and `receiver` are port ids, or None for an address that the demo played.
+    """
 
     sender: str | None
     source: str
@@ -31,6 +37,8 @@ class Connection(Struct, frozen=True):
 
 
 class Results(Struct, frozen=True):
+    """All that the demo saw."""
+
     datapath: str
     deferred_rate: int | None
     ports: list[PortResult]

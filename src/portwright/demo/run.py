@@ -13,31 +13,33 @@ from typing import Any
 from portwright.model import StateObject, encode_document
 from portwright.testing import Agent, Guest, Sandbox, wait_until
 
-from .ports import MAX_GUESTS, Actor, Cast
+from .ports import MAX_GUESTS, Actor, DemoPorts
 from .results import Connection, PortResult, Results
-from .scenario import MAX_ATTEMPTS, Script
+from .scenario import MAX_ATTEMPTS, Scenario
 from .traffic import Traffic
 
 _MANY_RULES = 2_000
 _LOADING_SECONDS = 4
 
 
-def perform(script: Script) -> Results:
+def perform(script: Scenario) -> Results:
     cast = script.cast
     heavy = [actor for actor in cast.actors.values() if len(actor.rules) >= _MANY_RULES]
     distinct_rules = len({id(rule) for actor in cast.actors.values() for rule in actor.rules})
     rate = round(distinct_rules // _LOADING_SECONDS, -2) if heavy else None
     with Sandbox() as box:
         agent = box.start_agent(*(("--deferred-rate", rate) if rate else ()))
-        stage = _Stage(box, agent, script)
+        stage = _DemoRun(box, agent, script)
         stage.bind_ahead(heavy)
         early = stage.bind_while_loading(heavy)
         connections = [*early, *stage.try_everything()]
         return Results(box.datapath, rate, stage.ports(), connections, list(_notes(cast)))
 
 
-class _Stage:
-    def __init__(self, box: Sandbox, agent: Agent, script: Script) -> None:
+class _DemoRun:
+    """One run of the demo, in its sandbox."""
+
+    def __init__(self, box: Sandbox, agent: Agent, script: Scenario) -> None:
         self._box = box
         self._agent = agent
         self._script = script
@@ -124,7 +126,7 @@ class _Stage:
         return PortResult(id_, status["phase"], len(actor.rules), actor.addresses, timeline, error)
 
 
-def _notes(cast: Cast) -> Iterator[str]:
+def _notes(cast: DemoPorts) -> Iterator[str]:
     if not cast.actors:
         yield "No port belongs to this host, so there was nothing to plug."
     if cast.elsewhere:

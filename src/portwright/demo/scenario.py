@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, get_args
 from portwright.model import Direction, Ethertype, Rule, StateObject
 from portwright.policy import ICMP, TCP, UDP, Remote
 
-from .ports import Actor, Cast
+from .ports import Actor, DemoPorts
 
 MAX_ATTEMPTS = 24
 _RULES_PER_PORT = 4
@@ -42,8 +42,10 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Script:
-    cast: Cast
+class Scenario:
+    """The demo's ports, and the connections that it will try."""
+
+    cast: DemoPorts
     attempts: Sequence[Attempt]
     provider_attempts: Sequence[Attempt] = ()
     """Tried while rules load, and allowed by provider rules."""
@@ -51,17 +53,17 @@ class Script:
     """Tried while rules load, and allowed only by rules that are still on their way."""
 
 
-def script_for(objects: Sequence[StateObject]) -> Script:
+def scenario_for(objects: Sequence[StateObject]) -> Scenario:
     """Tries a few rules of each port, and something that none of them names."""
-    cast = Cast(objects, socket.gethostname())
+    cast = DemoPorts(objects, socket.gethostname())
     turns = zip_longest(
         *(_attempts(cast, actor, n) for n, actor in enumerate(cast.actors.values()))
     )
     attempts = [*dict.fromkeys(filter(None, chain.from_iterable(turns)))][:MAX_ATTEMPTS]
-    return Script(cast, sorted(attempts, key=lambda attempt: attempt.receiver))
+    return Scenario(cast, sorted(attempts, key=lambda attempt: attempt.receiver))
 
 
-def _attempts(cast: Cast, actor: Actor, turn: int) -> Iterator[Attempt]:
+def _attempts(cast: DemoPorts, actor: Actor, turn: int) -> Iterator[Attempt]:
     """The most telling first: an allow rule, a TCP port that no rule names, denies, more allows."""
 
     def trying(rules: Iterable[Rule]) -> Iterator[Attempt]:
@@ -80,7 +82,7 @@ def _attempts(cast: Cast, actor: Actor, turn: int) -> Iterator[Attempt]:
     yield from islice(allowed, _RULES_PER_PORT - 1)
 
 
-def _attempt(cast: Cast, actor: Actor, rule: Rule) -> Attempt | None:
+def _attempt(cast: DemoPorts, actor: Actor, rule: Rule) -> Attempt | None:
     """Traffic that the rule matches, if guests can make any."""
     version = 4 if rule.ethertype == "IPv4" else 6
     own, service = actor.address(version), _service(rule, version)
@@ -104,7 +106,7 @@ def _service(rule: Rule, version: int) -> tuple[Protocol, int | None] | None:
     return None
 
 
-def _other_end(cast: Cast, actor: Actor, rule: Rule, version: int) -> End | None:
+def _other_end(cast: DemoPorts, actor: Actor, rule: Rule, version: int) -> End | None:
     network = actor.port.network_id
     prefixes = [ip_network(text) for text in _remote_prefixes(cast, rule)]
     prefixes = [prefix for prefix in prefixes if prefix.version == version]
@@ -121,7 +123,7 @@ def _other_end(cast: Cast, actor: Actor, rule: Rule, version: int) -> End | None
     return None
 
 
-def _remote_prefixes(cast: Cast, rule: Rule) -> list[str]:
+def _remote_prefixes(cast: DemoPorts, rule: Rule) -> list[str]:
     if rule.remote_group_id is not None:
         remote = Remote("security_groups", rule.remote_group_id)
     elif rule.remote_address_group_id is not None:

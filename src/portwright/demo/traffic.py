@@ -10,7 +10,7 @@ from typing import Any
 
 from portwright.testing import Agent, Guest
 
-from .ports import Cast
+from .ports import DemoPorts
 from .results import Connection
 from .scenario import Attempt, End
 
@@ -20,7 +20,9 @@ _ECHO_TYPES = {4: (8, 0), 6: (128, 129)}
 
 
 class Traffic:
-    def __init__(self, cast: Cast, agent: Agent, guests: Mapping[str, Guest]) -> None:
+    """The demo's attempts to connect, made with real sockets."""
+
+    def __init__(self, cast: DemoPorts, agent: Agent, guests: Mapping[str, Guest]) -> None:
         self._cast = cast
         self._agent = agent
         self._guests = guests

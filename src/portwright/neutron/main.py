@@ -86,7 +86,7 @@ async def _agent(setup: Setup) -> None:
                     tasks.create_task(job.run())
                 tasks.create_task(_reload_on_signal(source, settings))
                 tasks.create_task(_finish_adoption(engine, settings))
-                if owner == "another" or not has_state or engine.keeper.is_behind:
+                if owner == "another" or not has_state or engine.store_writer.is_behind:
                     log.info("the switch stays as it is until Neutron has sent this host's state")
                     meanwhile = tasks.create_task(keep_host_reachable(config))
                     await source.ready_for_adoption()

@@ -335,6 +335,8 @@ class SetQueue(Action):
 
 @dataclass(frozen=True, slots=True)
 class _LearnSpec:
+    """One clause of a `learn` action."""
+
     dst: Bits
     src: Bits | int
     _kind: ClassVar[int]

@@ -10,6 +10,8 @@ _Known = dict[Field, tuple[int, int]]
 
 
 class _Need(NamedTuple):
+    """One condition that a match must meet before a field may be used."""
+
     words: str
     met: Callable[[_Known], bool]
 

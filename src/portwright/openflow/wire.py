@@ -17,6 +17,8 @@ HEADER = Struct("!BBHI")
 
 
 class Kind(IntEnum):
+    """OpenFlow's message types."""
+
     HELLO = 0
     ERROR = 1
     ECHO_REQUEST = 2
@@ -38,6 +40,8 @@ class Kind(IntEnum):
 
 
 class Multipart(IntEnum):
+    """OpenFlow's types of multipart request."""
+
     FLOWS = 1
     GROUPS = 7
     METERS = 10

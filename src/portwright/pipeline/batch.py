@@ -17,11 +17,17 @@ from portwright.policy import (
 from .events import BoundPort, RemotePort
 
 
-class Plugged(Struct, frozen=True):
-    """A bound port, with the OpenFlow number of its device."""
+class Attachment(Struct, frozen=True):
+    """A bound port, with the OpenFlow number of its device.
+
+    The manager fills in the rest for the stages. `flood_slot` is the port's place among the
+    receivers of its network's floods. Its packets skip the `bypassed` functions, which have failed.
+    """
 
     port: BoundPort
     ofport: int
+    flood_slot: int = 0
+    bypassed: frozenset[str] = frozenset()
 
 
 class Uplink(Struct, frozen=True):
@@ -88,7 +94,7 @@ ValueOwner: TypeAlias = (
 class Batch:
     """Changes that reach the switch together. `None` takes something away."""
 
-    ports: dict[str, Plugged | None] = field(default_factory=dict)
+    ports: dict[str, Attachment | None] = field(default_factory=dict)
     groups: dict[str, GroupOutline | None] = field(default_factory=dict)
     add: list[ValueOwner] = field(default_factory=list)
     remove: list[ValueOwner] = field(default_factory=list)

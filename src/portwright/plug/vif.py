@@ -43,7 +43,10 @@ class Options(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Vif:
-    """`has_groups` also covers groups that apply by scope, which the port alone does not show."""
+    """A bound port, with all that the parts need to plug it.
+
+    `has_groups` also covers groups that apply by scope, which the port alone does not show.
+    """
 
     port: Port
     network: Network

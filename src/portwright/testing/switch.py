@@ -14,7 +14,10 @@ from portwright.testing.tools import PATIENCE, SandboxError, execute, find, wait
 
 
 class SwitchDaemons:
-    """`ovsdb-server` and `ovs-vswitchd`, with all their files in `rundir`."""
+    """The two daemons of a sandbox's switch.
+
+    `ovsdb-server` and `ovs-vswitchd`, with all their files in `rundir`.
+    """
 
     def __init__(
         self, namespace: Namespace, rundir: Path, datapath: str, env: Mapping[str, str]

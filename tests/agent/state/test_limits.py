@@ -105,8 +105,10 @@ def test_a_port_that_finds_no_zone_free_is_closed_alone():
         stepper.plug(**{id_: ofport})
         stepper.finish()
     manager = stepper.manager
-    assert manager.consequence("a").closed_by is None
-    assert f"all 32768 values of {PORT_POOL} are in use" in str(manager.consequence("b").closed_by)
+    assert manager.quarantine_effect("a").closed_by is None
+    assert f"all 32768 values of {PORT_POOL} are in use" in str(
+        manager.quarantine_effect("b").closed_by
+    )
 
 
 def test_a_port_past_its_connections_opens_no_more_and_harms_no_other(sandbox):

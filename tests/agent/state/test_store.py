@@ -13,9 +13,9 @@ from zlib import crc32
 
 import pytest
 
-from portwright.agent.state.id_journal import IntentLog, Progress
+from portwright.agent.state.id_journal import IdJournal, Progress
 from portwright.agent.state.store import Store
-from portwright.agent.state.store_writer import StoreKeeper
+from portwright.agent.state.store_writer import StoreWriter
 from portwright.pipeline.registers import PORT_POOL
 from portwright.testing import AgentError, Sandbox, frames, wait_until
 from tests.support.faults import (
@@ -157,11 +157,11 @@ def test_a_store_of_a_newer_format_stops_the_agent(stopped):
 
 def recovered(directory):
     with closing(Store(directory)) as store:
-        return StoreKeeper(store, store.load()).allotments
+        return StoreWriter(store, store.load()).allotments
 
 
 def test_a_line_of_the_intent_log_that_was_cut_short_costs_only_itself(tmp_path):
-    with closing(IntentLog(tmp_path)) as log:
+    with closing(IdJournal(tmp_path)) as log:
         log.append(Progress({("port", "a"): 1}))
         log.append(Progress({("port", "b"): 2}))
         path = tmp_path / "intents.log"
@@ -171,7 +171,7 @@ def test_a_line_of_the_intent_log_that_was_cut_short_costs_only_itself(tmp_path)
 
 
 def test_a_gap_in_the_intent_log_gives_no_number_two_owners(tmp_path):
-    with closing(Store(tmp_path)) as store, closing(IntentLog(tmp_path)) as log:
+    with closing(Store(tmp_path)) as store, closing(IdJournal(tmp_path)) as log:
         store.save_progress({("port", "gone"): 1, ("meter", "kept"): 1}, {})
         log.append(Progress({("port", "new"): 1}))
     assert recovered(tmp_path) == {("port", "new"): 1, ("meter", "kept"): 1}

@@ -12,7 +12,7 @@ from portwright.openflow import Term, decode_match, split_key
 from portwright.pipeline import PORT
 
 # A status or a scrape must still be answered while the switch hangs.
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
 
 
 class DropCount(Struct, frozen=True):
@@ -37,7 +37,7 @@ async def drop_counts(engine: Engine, port: str | None = None) -> list[DropCount
         match.append(bits.field.eq(number << bits.offset, (1 << bits.width) - 1 << bits.offset))
     tables = (manager.layout.numbers[counter.counts] for counter in DROP_COUNTERS)
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             dumps = await asyncio.gather(*(connection.dump_flows(t, match) for t in tables))
     except (TimeoutError, ConnectionError):
         return None

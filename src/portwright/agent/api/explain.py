@@ -12,7 +12,7 @@ from portwright.agent.errors import AgentError
 from portwright.model import Direction, Ethertype, Port, parse_protocol
 from portwright.ovsdb import OvsdbError
 from portwright.pipeline import DESTINATION
-from portwright.pipeline.batch import Plugged
+from portwright.pipeline.batch import Attachment
 from portwright.pipeline.manager.manager import Manager
 from portwright.policy import (
     ICMP,
@@ -125,7 +125,7 @@ def _address(text: str) -> Prefix:
 def _closure(agent: View, port_id: str) -> Verdict | None:
     """Why this host keeps the port closed, if it does."""
     local = agent.planner.ports.get(port_id)
-    cause = (local and local.error) or agent.manager.consequence(port_id).closed_by
+    cause = (local and local.error) or agent.manager.quarantine_effect(port_id).closed_by
     return Verdict("deny", "closed", f"the port is closed: {cause}") if cause else None
 
 
@@ -190,7 +190,7 @@ def _trace(agent: View, port_id: str, journey: Journey | None, policy: Verdict) 
     }
 
 
-def _trace_flow(manager: Manager, plugged: Plugged, packet: Packet) -> str:
+def _trace_flow(manager: Manager, plugged: Attachment, packet: Packet) -> str:
     policy, version = plugged.port.policy, packet.version
     own = (s for s in policy.sources if s.prefix.version == version)
     own = (s for s in own if packet.local_mac in (None, s.mac))

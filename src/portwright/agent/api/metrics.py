@@ -16,7 +16,7 @@ from portwright.agent.dataplane.planner import Phase
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.agent.health import SourceLink
-from portwright.agent.switch.port_status import PortRecord
+from portwright.agent.switch.port_status import PortStatus
 
 from .drops import DropCount, drop_counts
 from .status import phase_of, queue
@@ -25,6 +25,8 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 
 
 class _Readings(Collector):
+    """The gauges and counters that are read from the agent at each scrape."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         # These come from the switch, so each scrape fetches them beforehand.
@@ -76,6 +78,8 @@ def _source_readings(source: SourceLink | None) -> Iterator[tuple[str, str, floa
 
 
 class _ErrorCounter(logging.Handler):
+    """A log handler that counts errors."""
+
     def __init__(self, counter: prometheus.Counter) -> None:
         super().__init__(logging.ERROR)
         self._counter = counter
@@ -85,6 +89,8 @@ class _ErrorCounter(logging.Handler):
 
 
 class Metrics:
+    """The agent's Prometheus registry, and the route that serves it."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._registry = registry = prometheus.CollectorRegistry()
@@ -134,7 +140,7 @@ class Metrics:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=prometheus.generate_latest(self._registry), headers=headers)
 
-    def _port_changed(self, id_: str, record: PortRecord | None) -> None:
+    def _port_changed(self, id_: str, record: PortStatus | None) -> None:
         """Times each plug once. A port that goes straight to complete counts in both."""
         if record is None:
             self._timed.pop(id_, None)

@@ -48,15 +48,21 @@ _INLINE_BYTES = 512 * 1024
 
 
 class _Deletion(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of a request to delete objects."""
+
     kind: Kind
     ids: list[str]
 
 
 class _PortName(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of a request about one port."""
+
     port: str
 
 
 class _Command(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of a request to run a feature's command."""
+
     feature: str
     command: str
     arguments: list[str] = []
@@ -241,7 +247,7 @@ class Api:
             if kind == "security_groups" and id_ in engine.state.security_groups:
                 warnings |= dict.fromkeys(engine.policy_index.warnings(id_))
             elif kind == "ports" and (local := engine.planner.ports.get(id_)):
-                failure = engine.manager.consequence(id_).closed_by if wait else None
+                failure = engine.manager.quarantine_effect(id_).closed_by if wait else None
                 if error := local.error or failure:
                     warnings[f"port {id_} is closed: {error}"] = None
                 for warning in engine.dataplane.features.port_warnings(id_):

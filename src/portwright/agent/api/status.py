@@ -8,7 +8,7 @@ from portwright.agent.dataplane.planner import Phase
 from portwright.agent.engine import Engine
 from portwright.agent.errors import NotFound
 from portwright.agent.switch.connection import NO_ANSWER
-from portwright.agent.switch.port_status import PortRecord
+from portwright.agent.switch.port_status import PortStatus
 from portwright.model import Network, Port
 
 from .lookup import elsewhere
@@ -124,7 +124,7 @@ def _cause(engine: Engine, port: Port, report: dict[str, Any]) -> str | None:
 
 def port_status(engine: Engine, id_: str) -> dict[str, Any]:
     local = engine.planner.ports[id_]
-    record = engine.records.ports.get(id_) or PortRecord()
+    record = engine.records.ports.get(id_) or PortStatus()
     device = engine.switch.devices.device(id_)
     phase = phase_of(engine, id_)
     entries = dict.fromkeys(engine.planner.tracker.reachable(local.groups))
@@ -167,7 +167,7 @@ def port_warnings(engine: Engine, id_: str) -> list[str]:
             f"it has {count:,} connections, and gets no new one beyond {zones.limit:,}; "
             "see max_connections_per_port"
         )
-    fate = engine.manager.consequence(id_)
-    if fate.closed_by is None:
-        warnings += (f"{failure}; the port goes without it" for failure in fate.bypassed)
+    effect = engine.manager.quarantine_effect(id_)
+    if effect.closed_by is None:
+        warnings += (f"{failure}; the port goes without it" for failure in effect.bypassed)
     return warnings

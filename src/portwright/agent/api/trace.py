@@ -28,7 +28,10 @@ Verdict = Literal["allow", "deny", "unknown"]
 
 
 class TraceQuestion(Struct, frozen=True, forbid_unknown_fields=True):
-    """`sender` and `receiver` are ports, or addresses outside the cloud."""
+    """The connection that `trace` is asked about.
+
+    `sender` and `receiver` are ports, or addresses outside the cloud.
+    """
 
     sender: str
     receiver: str

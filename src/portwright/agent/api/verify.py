@@ -1,6 +1,6 @@
 """Compares the switch with a fresh compile of the state.
 
-The compile shares nothing with the agent's own but the state's objects and the allotted numbers,
+The compile shares nothing with the agent's own but the state's objects and the allocated numbers,
 so it also finds a fault in the agent's incremental work, which drift repair cannot.
 """
 
@@ -31,6 +31,8 @@ _PORTS_AT_ONCE = 10
 
 @dataclass(frozen=True, slots=True)
 class _Snapshot:
+    """The agent's inputs and the switch's contents, taken at one quiet moment."""
+
     objects: tuple[StateObject, ...]
     interfaces: dict[str, Interface]
     tunnels: list[TunnelEntry]
@@ -84,7 +86,7 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
         tuple(engine.state),
         dict(engine.switch.devices.interfaces),
         list(engine.tunnel_entries),
-        dict(engine.keeper.allotments),
+        dict(engine.store_writer.allotments),
         engine.manager.notification_failures(),
         engine.dataplane.watchpoints,
         await connection.dump_flows(),

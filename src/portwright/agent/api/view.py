@@ -9,7 +9,7 @@ from portwright.agent.dataplane.planner import Planner
 from portwright.agent.health import SourceLink
 from portwright.agent.sources import Cloud
 from portwright.agent.switch.connection import Switch
-from portwright.agent.switch.port_status import Records
+from portwright.agent.switch.port_status import PortStatuses
 from portwright.model import State
 from portwright.pipeline.manager.manager import Manager
 from portwright.policy import PolicyIndex
@@ -24,7 +24,7 @@ class View(Protocol):
     policy_index: PolicyIndex
     dataplane: Dataplane
     switch: Switch
-    records: Records
+    records: PortStatuses
     in_control: asyncio.Event
     source: SourceLink | None
     cloud: Cloud | None

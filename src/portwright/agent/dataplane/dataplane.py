@@ -144,7 +144,7 @@ class Dataplane:
     def closed_ports(self) -> Iterator[tuple[str, str]]:
         """The local ports that are in error, with the cause."""
         for id_, local in self.planner.ports.items():
-            if cause := local.error or self.manager.consequence(id_).closed_by:
+            if cause := local.error or self.manager.quarantine_effect(id_).closed_by:
                 yield id_, str(cause)
 
     def _has_stale_port_data(self) -> bool:

@@ -6,6 +6,8 @@ from portwright.ovsdb import Interface
 
 
 class Devices:
+    """The bridge's interfaces, indexed by the port whose id they carry."""
+
     def __init__(self) -> None:
         self.interfaces: dict[str, Interface] = {}
         self._by_port: dict[str, dict[str, Interface]] = {}

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec.structs import replace
 
 from portwright.model import AddressGroup, Change, Key, Port, SecurityGroup, key_of
-from portwright.pipeline.batch import Batch, Plugged
+from portwright.pipeline.batch import Attachment, Batch
 from portwright.pipeline.events import BoundPort
 from portwright.policy import (
     PolicyError,
@@ -43,7 +43,7 @@ class LocalPort:
 
     bound: BoundPort | None = None
     error: str | None = None
-    sent: Plugged | None = None
+    sent: Attachment | None = None
     capped: bool = False
 
     @property
@@ -349,7 +349,7 @@ class Planner:
         before = [ranked.group for ranked in local.sent.port.policy.groups] if local.sent else []
         live = port is not None and port.provider_rules is None
         self.tracker.attach(id_, before, local.groups if port else (), live)
-        plugged = Plugged(port, self._ofports[id_]) if port else None
+        plugged = Attachment(port, self._ofports[id_]) if port else None
         if plugged != local.sent:
             batch.ports[id_] = local.sent = plugged
         local.capped = False

@@ -1,4 +1,4 @@
-"""A short log of the numbers that are allotted but not yet in the store.
+"""A short log of the numbers that are allocated but not yet in the store.
 
 A number is appended here before any flow with it is sent, so a killed agent finds every number that
 the switch has. That is one `write` to the page cache, where a transaction could wait for the disk.
@@ -35,7 +35,7 @@ class Progress:
         self.established.update(later.established)
 
 
-class IntentLog:
+class IdJournal:
     """It never fails: without room on the disk, the store catches up once there is some."""
 
     def __init__(self, directory: Path) -> None:

@@ -1,4 +1,4 @@
-"""The agent's SQLite store: the desired state, bindings, tunnels and allotted numbers.
+"""The agent's SQLite store: the desired state, bindings, tunnels and allocated numbers.
 
 A change to the state is on the disk before it is acknowledged. A store that is damaged, or newer
 than this release, is never repaired or replaced: the agent stops and leaves it alone. Objects of a

@@ -11,7 +11,7 @@ from portwright.agent.errors import AgentError
 from portwright.model import Change, Key, StateObject, key_of
 from portwright.pipeline.manager.ids import Journal
 
-from .id_journal import IntentLog, Progress
+from .id_journal import IdJournal, Progress
 from .store import Contents, Store
 
 log = logging.getLogger(__name__)
@@ -21,10 +21,10 @@ _SAVE_INTERVAL = 1.0
 _BEHIND = "store-is-behind"
 
 
-class StoreKeeper:
+class StoreWriter:
     """The store's writer.
 
-    `allotments` and `established` are current here and in the intent log at once, and in the store
+    `allotments` and `established` are current here and in the id journal at once, and in the store
     a moment later. If the store `is_cache` of a server's state, a change that cannot be written is
     kept for later and not refused, so that a full disk blocks no revocation. The store is then
     marked as behind, and the next start must not put its old state back into the switch.
@@ -39,7 +39,7 @@ class StoreKeeper:
         self._late_objects: dict[Key, StateObject | None] = {}
         self._late_bindings: dict[str, bytes | None] = {}
         self._thread = ThreadPoolExecutor(1, "store")
-        self._intents = IntentLog(store.path.parent)
+        self._journal = IdJournal(store.path.parent)
         self._unsaved = Progress()
         self._saving = asyncio.Lock()
         self._failing = False
@@ -80,7 +80,7 @@ class StoreKeeper:
         """What is noted outlives the process."""
         news = {port: now for port, now in established.items() if now != (port in self.established)}
         if progress := Progress(journal, news):
-            self._intents.append(progress)
+            self._journal.append(progress)
             self._take(progress)
 
     async def keep(self) -> None:
@@ -96,7 +96,7 @@ class StoreKeeper:
     async def close(self) -> None:
         await self.flush()
         self._thread.shutdown()
-        self._intents.close()
+        self._journal.close()
         self._store.close()
 
     @property
@@ -133,7 +133,7 @@ class StoreKeeper:
         self._due.set()
 
     def _recover(self) -> None:
-        for progress in self._intents.read():
+        for progress in self._journal.read():
             self._take(progress)
         # After a full disk the log may have gaps, and then still no two names may share a number.
         owners = {(key[0], number): key for key, number in self.allotments.items()}
@@ -165,4 +165,4 @@ class StoreKeeper:
                 if self._failing:
                     log.info("the store can be written again")
                 self._failing = False
-                self._intents.reset(self._unsaved)
+                self._journal.reset(self._unsaved)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from portwright.agent.dataplane.dataplane import Dataplane
 from portwright.agent.dataplane.planner import Phase
-from portwright.agent.state.store_writer import StoreKeeper
+from portwright.agent.state.store_writer import StoreWriter
 from portwright.openflow import Connection, FlowEntry
 from portwright.pipeline.manager.manager import Update
 from portwright.pipeline.manager.quarantine import Failure
@@ -17,7 +17,7 @@ from .compare import compare_flows, compare_resources, flows_to_rebind
 from .conntrack_limits import ZoneLimits
 from .drift import Drift
 from .pace import Pace
-from .port_status import Records
+from .port_status import PortStatuses
 from .waiters import release
 from .writer import Refused, write
 
@@ -43,8 +43,8 @@ class BundleWriter:
     def __init__(
         self,
         dataplane: Dataplane,
-        store: StoreKeeper,
-        records: Records,
+        store: StoreWriter,
+        records: PortStatuses,
         zones: ZoneLimits,
         drift: Drift,
     ) -> None:
@@ -140,7 +140,7 @@ class BundleWriter:
             if local is None:
                 self._records.remove(id_)
                 established[id_] = False
-            elif closed_by := manager.consequence(id_).closed_by:
+            elif closed_by := manager.quarantine_effect(id_).closed_by:
                 self._records.set(id_, "error", str(closed_by))
             else:
                 phase = phases.get(id_, local.phase)

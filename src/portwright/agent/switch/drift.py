@@ -27,13 +27,15 @@ log = logging.getLogger(__name__)
 
 INTERVAL = 2.0
 # A look that has been due for this long goes ahead of new ports.
-_PATIENCE = 0.5
+_TIMEOUT = 0.5
 _READINGS = 3
 _FRAGMENT_MODE = "nx-match"
 _REMEMBERED = 20
 
 
 class Drift:
+    """The tables that others may have changed, and the repairs made so far."""
+
     def __init__(self, wake: Callable[[], None]) -> None:
         self.repairs = 0
         self.recent: deque[dict[str, object]] = deque(maxlen=_REMEMBERED)
@@ -49,7 +51,7 @@ class Drift:
 
     @property
     def overdue(self) -> bool:
-        return time.monotonic() > self._due + _PATIENCE
+        return time.monotonic() > self._due + _TIMEOUT
 
     def start_over(self) -> None:
         """The whole switch is being compared."""

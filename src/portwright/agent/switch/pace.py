@@ -15,6 +15,8 @@ _BURST_SECONDS = 0.1
 
 
 class Pace:
+    """The size and timing of the deferred queue's chunks."""
+
     def __init__(self, rate: float | None) -> None:
         self.brief = CHUNK
         """How many flows the switch takes in a moment."""

@@ -65,7 +65,9 @@ class PacketHandler:
         if (event := self._event(packet, topic)) is None:
             return
         # A quarantined function's `Drops` table still sees the port's packets.
-        if any(failed.function == name for failed in manager.consequence(event.port.id).bypassed):
+        if any(
+            failed.function == name for failed in manager.quarantine_effect(event.port.id).bypassed
+        ):
             return
         try:
             if name in self.receivers and type(function).on_packet is Function.on_packet:

@@ -11,8 +11,11 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class PortRecord:
-    """`timeline` has Unix times: `known`, and since the last plug `plugged` and the phases."""
+class PortStatus:
+    """A port's confirmed phase.
+
+    `timeline` has Unix times: `known`, and since the last plug `plugged` and the phases.
+    """
 
     phase: Phase = "waiting"
     error: str | None = None
@@ -20,12 +23,14 @@ class PortRecord:
 
 
 # Told a port's id and record at each change of phase or device, and `None` when it leaves.
-Listener = Callable[[str, PortRecord | None], None]
+Listener = Callable[[str, PortStatus | None], None]
 
 
-class Records:
+class PortStatuses:
+    """The status of every local port, and those who listen for changes to it."""
+
     def __init__(self) -> None:
-        self.ports: dict[str, PortRecord] = {}
+        self.ports: dict[str, PortStatus] = {}
         self.listeners: list[Listener] = []
         # Told a port's id whenever the switch has confirmed anything of it, new phase or not.
         self.watchers: list[Callable[[str], None]] = []
@@ -44,7 +49,7 @@ class Records:
 
     def set(self, id_: str, phase: Phase, error: str | None = None) -> None:
         is_new = id_ not in self.ports
-        record = self.ports.setdefault(id_, PortRecord())
+        record = self.ports.setdefault(id_, PortStatus())
         if id_ in self._plugged:
             record.timeline["plugged"] = self._plugged[id_]
         self._tell_watchers(id_)
@@ -69,6 +74,6 @@ class Records:
         for watcher in self.watchers:
             watcher(id_)
 
-    def _tell(self, id_: str, record: PortRecord | None) -> None:
+    def _tell(self, id_: str, record: PortStatus | None) -> None:
         for listener in self.listeners:
             listener(id_, record)

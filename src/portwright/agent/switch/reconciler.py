@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from portwright.agent.config import Config
 from portwright.agent.dataplane.dataplane import Dataplane
 from portwright.agent.features.watchdog import WATCHDOG
-from portwright.agent.state.store_writer import StoreKeeper
+from portwright.agent.state.store_writer import StoreWriter
 from portwright.model import Change
 from portwright.openflow import Connection, PacketIn, ProtocolError, Rejected
 from portwright.ovsdb import Interface
@@ -28,7 +28,7 @@ from .flow_restore import remove_stock_controllers, restoring_meters, wait_for_r
 from .liveness import Liveness
 from .pace import Pace
 from .packet_in import PacketHandler
-from .port_status import Records
+from .port_status import PortStatuses
 from .queues import Queues
 from .resources import Resources
 from .session import TRANSITIONS, Event, State, Step, Work, next_step
@@ -47,7 +47,7 @@ _FLOWS_AT_ONCE = 100
 class Reconciler:
     """The task that brings the dataplane's flows to the switch, and those that help it."""
 
-    def __init__(self, config: Config, dataplane: Dataplane, store: StoreKeeper) -> None:
+    def __init__(self, config: Config, dataplane: Dataplane, store: StoreWriter) -> None:
         self._config = config
         self._dataplane = dataplane
         self._store = store
@@ -68,7 +68,7 @@ class Reconciler:
         self.physical = [PhysicalBridge(name, config, self.switch) for name in mapped]
         self.resources = Resources(config, dataplane.features.switch_port_prefixes)
         self.queues = Queues(config)
-        self.records = Records()
+        self.records = PortStatuses()
         self.waiters = Waiters(dataplane)
         self.drift = Drift(self._wake.set)
         self.packets = PacketHandler(config, dataplane)

@@ -32,6 +32,8 @@ _RETRY = 0.1
 
 
 class PhysicalBridge:
+    """One mapped bridge, and the task that keeps its flow and its patch port."""
+
     def __init__(self, name: str, config: Config, switch: Switch) -> None:
         self.name = name
         self.connected = False

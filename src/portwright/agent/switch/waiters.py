@@ -13,7 +13,7 @@ from portwright.agent.dataplane.pending_flows import PendingFlows
 from portwright.model import Key
 
 
-class _Debt:
+class _Outstanding:
     """What one group or remote still had in the queue when a caller began to wait."""
 
     def __init__(self, entry: PendingFlows[Any], *, additions: bool) -> None:
@@ -21,7 +21,7 @@ class _Debt:
         self._missing = list(entry.missing) if additions else []
         self._stale = list(entry.stale)
 
-    def is_paid(self) -> bool:
+    def is_done(self) -> bool:
         entry = self._entry
         for owed, pending in ((self._missing, entry.missing), (self._stale, entry.stale)):
             if not pending:
@@ -34,10 +34,12 @@ class _Debt:
 
 @dataclass(slots=True)
 class _Waiter:
+    """One caller, and the objects that it waits for."""
+
     keys: Sequence[Key] | None
     done: asyncio.Future[None]
     planned: bool = False
-    debts: list[_Debt] | None = None
+    outstanding: list[_Outstanding] | None = None
     ports: frozenset[str] = frozenset()  # Those whose new policy has not been sent.
 
 
@@ -58,7 +60,7 @@ class Waiters:
     def start_over(self) -> None:
         """There is a new planner, with all its work before it."""
         for waiter in self._waiting:
-            waiter.planned, waiter.debts = False, None
+            waiter.planned, waiter.outstanding = False, None
 
     def mark_planned(self) -> None:
         """Call it when the provider lane is about to take, or has taken, all changes so far."""
@@ -72,13 +74,13 @@ class Waiters:
         changing = self._dataplane.planner.changing_ports
         for waiter in planned:
             waiter.ports = waiter.ports.intersection(changing)
-            if waiter.debts is None:
+            if waiter.outstanding is None:
                 waiter.ports = frozenset(changing)
-                waiter.debts = _debts(waiter.keys, self._dataplane)
-            while waiter.debts and waiter.debts[-1].is_paid():
-                waiter.debts.pop()
+                waiter.outstanding = _outstanding(waiter.keys, self._dataplane)
+            while waiter.outstanding and waiter.outstanding[-1].is_done():
+                waiter.outstanding.pop()
         is_loading = self._dataplane.features.is_loading
-        return [w.done for w in planned if not (w.debts or w.ports or is_loading(w.keys))]
+        return [w.done for w in planned if not (w.outstanding or w.ports or is_loading(w.keys))]
 
     def _forget_finished(self) -> None:
         self._waiting = [waiter for waiter in self._waiting if not waiter.done.done()]
@@ -90,14 +92,14 @@ def release(waiters: Iterable[asyncio.Future[None]]) -> None:
             done.set_result(None)
 
 
-def _debts(keys: Sequence[Key] | None, dataplane: Dataplane) -> list[_Debt]:
+def _outstanding(keys: Sequence[Key] | None, dataplane: Dataplane) -> list[_Outstanding]:
     """The objects' own flows, and every removal: what was taken away has no object left."""
     queue = dataplane.planner.tracker.queue
     needed = set(queue)
     if keys is not None and queue:
         needed = {*dataplane.planner.pending_for(keys), *dataplane.uplinks.pending_for(keys)}
     return [
-        _Debt(entry, additions=entry in needed)
+        _Outstanding(entry, additions=entry in needed)
         for entry in queue
         if entry in needed or entry.stale or not entry.missing
     ]

@@ -9,6 +9,8 @@ from portwright.pipeline.manager.manager import Refusal, Update
 
 
 class Refused(Exception):
+    """Open vSwitch has refused a part of an update. `refusal` says which."""
+
     def __init__(self, refusal: Refusal, cause: Exception) -> None:
         super().__init__(str(cause))
         self.refusal = refusal

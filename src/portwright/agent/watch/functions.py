@@ -42,6 +42,8 @@ class Watchpoint(NamedTuple):
 
 
 class _Watcher(Function):
+    """A function that sends copies of packets to the running `watch` and `capture` commands."""
+
     role = Role.WATCH
     packets = Table(miss=NEXT)
 

@@ -11,6 +11,8 @@ from portwright.cli.options import ConfigOption, RundirOption, SocketOption
 
 
 class Datapath(StrEnum):
+    """The values of `--datapath`."""
+
     system = "system"
     netdev = "netdev"
     dummy = "dummy"

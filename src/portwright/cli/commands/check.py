@@ -13,6 +13,8 @@ from portwright.model import Change, InvalidState, Problem, port_warnings
 
 
 class Kind(StrEnum):
+    """The kinds of finding, as the command line spells them."""
+
     shadowed = "shadowed"
     redundant = "redundant"
     world_open = "world-open"

@@ -21,10 +21,10 @@ def demo(
     from portwright.demo import report
     from portwright.demo.example import example
     from portwright.demo.run import perform
-    from portwright.demo.scenario import script_for
+    from portwright.demo.scenario import scenario_for
     from portwright.testing import SandboxError
 
-    script = script_for(read_whole_state(files).objects) if files else example()
+    script = scenario_for(read_whole_state(files).objects) if files else example()
     try:
         results = perform(script)
     except SandboxError as error:

@@ -11,6 +11,8 @@ from portwright.cli.output import print_json, print_line, print_table, print_war
 
 
 class Direction(StrEnum):
+    """The values of `--direction`."""
+
     ingress = "ingress"
     egress = "egress"
 

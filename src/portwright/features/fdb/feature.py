@@ -23,7 +23,10 @@ _ALREADY_SO = {"add": (errno.EEXIST,), "del": (errno.ENOENT, errno.ENODEV)}
 
 
 class FdbSettings(Settings, frozen=True):
-    """`devices` are the shared NICs of each physical network."""
+    """The settings of the `fdb` feature.
+
+    `devices` are the shared NICs of each physical network.
+    """
 
     devices: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  (msgspec copies it)
 

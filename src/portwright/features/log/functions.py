@@ -101,6 +101,8 @@ class LogFunction(Function):
 
 
 class _ConnectionLog(LogFunction):
+    """The log for one direction, as the agent's settings ask for it."""
+
     settings_type = LogSettings
     settings: LogSettings
 

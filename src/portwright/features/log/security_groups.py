@@ -46,6 +46,8 @@ class PortLogs(NamedTuple):
 
 
 class _GroupLog(LogFunction):
+    """The log for one direction, as log objects ask for it."""
+
     settings_type = GroupLogSettings
 
     def events(self, port: BoundPort) -> list[str]:

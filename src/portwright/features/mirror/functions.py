@@ -34,10 +34,14 @@ class Session(Settings, frozen=True):
 
 
 class MirrorSettings(Settings, frozen=True):
+    """The `[extension.mirror]` table."""
+
     sessions: tuple[Session, ...] = ()
 
 
 class _Mirror(Function):
+    """The mirror for one direction, on one side of the filter."""
+
     role = Role.WATCH
     settings_type = MirrorSettings
     settings: MirrorSettings

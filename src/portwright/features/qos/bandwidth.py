@@ -21,6 +21,8 @@ _MAX_RATE = 0xFFFFFFFF
 
 
 class _Bandwidth(Function):
+    """The rate limits of one direction."""
+
     # After the filter, so that traffic which the port refuses cannot use up its allowance.
     slot = Slot.POSTFILTER
     role = Role.CHANGE

@@ -62,6 +62,8 @@ class Taps(Struct, frozen=True):
 
 
 class _Tap(Function):
+    """The function that copies one direction of tapped ports."""
+
     slot = Slot.POSTFILTER
     role = Role.WATCH
 

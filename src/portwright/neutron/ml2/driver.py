@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class MechanismDriver(SimpleAgentMechanismDriverBase):  # type: ignore[misc]
+    """The ML2 driver that binds a port to a vendor's VIF edge."""
+
     connectivity = "l2"
 
     def __init__(self) -> None:

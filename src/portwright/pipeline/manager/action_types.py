@@ -194,6 +194,8 @@ def _check_stack(actions: Sequence[object]) -> None:
 
 
 class _Exit(ActionType[Exit]):
+    """The handling of `Exit`."""
+
     ends = True
 
     def link(self, action: Exit, resolver: Resolver) -> Sequence[wire.Action]:
@@ -211,6 +213,8 @@ class _Exit(ActionType[Exit]):
 
 
 class _Goto(ActionType[Goto]):
+    """The handling of `Goto`."""
+
     ends = True
 
     def check(self, action: Goto, function: Function, table: AnyTable) -> None:
@@ -224,6 +228,8 @@ class _Goto(ActionType[Goto]):
 
 
 class _Call(ActionType[Call]):
+    """The handling of `Call`."""
+
     def check(self, action: Call, function: Function, table: AnyTable) -> None:
         if isinstance(action.table, Lookup) and action.table.owner != function.name:
             check_access(function, action.table, "call")
@@ -245,6 +251,8 @@ class _Call(ActionType[Call]):
 
 
 class _Spread(ActionType[Spread]):
+    """The handling of `Spread`."""
+
     ends = True
 
     def check(self, action: Spread, function: Function, table: AnyTable) -> None:
@@ -276,6 +284,8 @@ def _link_group(
 
 
 class _Set(ActionType[Set]):
+    """The handling of `Set`."""
+
     def check(self, action: Set, function: Function, table: AnyTable) -> None:
         check_write(function, action.place)
 
@@ -302,6 +312,8 @@ class _Set(ActionType[Set]):
 
 
 class _Move(ActionType[Move]):
+    """The handling of `Move`."""
+
     def check(self, action: Move, function: Function, table: AnyTable) -> None:
         check_write(function, action.target)
         check_transfer(function, action.source, action.target)
@@ -320,6 +332,8 @@ class _Move(ActionType[Move]):
 
 
 class _Push(ActionType[Push]):
+    """The handling of `Push`."""
+
     def check(self, action: Push, function: Function, table: AnyTable) -> None:
         check_read(function, action.place)
 
@@ -334,6 +348,8 @@ class _Push(ActionType[Push]):
 
 
 class _Pop(ActionType[Pop]):
+    """The handling of `Pop`."""
+
     def check(self, action: Pop, function: Function, table: AnyTable) -> None:
         check_write(function, action.place)
 
@@ -348,6 +364,8 @@ class _Pop(ActionType[Pop]):
 
 
 class _PopVlan(ActionType[PopVlan]):
+    """The handling of `PopVlan`."""
+
     def link(self, action: PopVlan, resolver: Resolver) -> Sequence[wire.Action]:
         return [wire.PopVlan()]
 
@@ -363,6 +381,8 @@ class _PopVlan(ActionType[PopVlan]):
 
 
 class _Learn(ActionType[Learn]):
+    """The handling of `Learn`."""
+
     watches = True
 
     def check(self, action: Learn, function: Function, table: AnyTable) -> None:
@@ -418,6 +438,8 @@ class _Learn(ActionType[Learn]):
 
 
 class _Track(ActionType[Track]):
+    """The handling of `Track`."""
+
     ends = tracks = True
 
     def check(self, action: Track, function: Function, table: AnyTable) -> None:
@@ -435,6 +457,8 @@ class _Track(ActionType[Track]):
 
 
 class _Commit(ActionType[Commit]):
+    """The handling of `Commit`."""
+
     tracks = True
 
     def check(self, action: Commit, function: Function, table: AnyTable) -> None:
@@ -468,6 +492,8 @@ def _check_conntrack(function: Function) -> None:
 
 
 class _Limit(ActionType[Limit]):
+    """The handling of `Limit`."""
+
     stops = True
 
     def check(self, action: Limit, function: Function, table: AnyTable) -> None:
@@ -485,6 +511,8 @@ class _Limit(ActionType[Limit]):
 
 
 class _Enqueue(ActionType[Enqueue]):
+    """The handling of `Enqueue`."""
+
     def check(self, action: Enqueue, function: Function, table: AnyTable) -> None:
         _check_rate(action.min_kbps)
 
@@ -496,6 +524,8 @@ class _Enqueue(ActionType[Enqueue]):
 
 
 class _SendToAgent(ActionType[SendToAgent]):
+    """The handling of `SendToAgent`."""
+
     watches = True
 
     def check(self, action: SendToAgent, function: Function, table: AnyTable) -> None:
@@ -518,6 +548,8 @@ def _check_rate(rate: int) -> None:
 
 
 class _Redirect(ActionType[Redirect]):
+    """The handling of `Redirect`."""
+
     ends = True
 
     def check(self, action: Redirect, function: Function, table: AnyTable) -> None:
@@ -535,6 +567,8 @@ class _Redirect(ActionType[Redirect]):
 
 
 class _Reflect(ActionType[Reflect]):
+    """The handling of `Reflect`."""
+
     ends = True
 
     def link(self, action: Reflect, resolver: Resolver) -> Sequence[wire.Action]:
@@ -549,6 +583,8 @@ class _Reflect(ActionType[Reflect]):
 
 
 class _Copy(ActionType[Copy]):
+    """The handling of `Copy`."""
+
     watches = True
 
     def link(self, action: Copy, resolver: Resolver) -> Sequence[wire.Action]:
@@ -559,6 +595,8 @@ class _Copy(ActionType[Copy]):
 
 
 class _CopyToCollector(ActionType[CopyToCollector]):
+    """The handling of `CopyToCollector`."""
+
     watches = True
 
     def link(self, action: CopyToCollector, resolver: Resolver) -> Sequence[wire.Action]:
@@ -569,6 +607,8 @@ class _CopyToCollector(ActionType[CopyToCollector]):
 
 
 class _CopyToPeer(ActionType[CopyToPeer]):
+    """The handling of `CopyToPeer`."""
+
     watches = True
 
     def check(self, action: CopyToPeer, function: Function, table: AnyTable) -> None:
@@ -596,6 +636,8 @@ class _CopyToPeer(ActionType[CopyToPeer]):
 
 
 class _CopyToSwitchPort(ActionType[CopyToSwitchPort]):
+    """The handling of `CopyToSwitchPort`."""
+
     watches = True
 
     def link(self, action: CopyToSwitchPort, resolver: Resolver) -> Sequence[wire.Action]:
@@ -619,6 +661,8 @@ def _address(action: Redirect | Copy) -> tuple[Set, Set]:
 
 
 class _Fork(ActionType[Fork]):
+    """The handling of `Fork`."""
+
     def check(self, action: Fork, function: Function, table: AnyTable) -> None:
         raise FlowError(_refusal(action))
 
@@ -630,6 +674,8 @@ class _Fork(ActionType[Fork]):
 
 
 class _Fan(ActionType[Fan]):
+    """The handling of `Fan`."""
+
     def check(self, action: Fan, function: Function, table: AnyTable) -> None:
         raise FlowError(_refusal(action))
 

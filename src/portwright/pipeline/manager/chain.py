@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from portwright.openflow import actions as wire
 from portwright.pipeline.actions import Fork, Goto, Set
+from portwright.pipeline.batch import Attachment
 from portwright.pipeline.function import EGRESS, INGRESS, Function
 from portwright.pipeline.matches import on_port
-from portwright.pipeline.stages import DISCARD, Attachment, Deflector, Output, Stage, Tagging
+from portwright.pipeline.stages import DISCARD, Deflector, Output, Stage, Tagging
 from portwright.pipeline.tables import (
     DONE,
     DROP,

@@ -15,6 +15,7 @@ from msgspec import Struct
 from portwright.model import Network
 from portwright.openflow import split_key
 from portwright.pipeline.batch import (
+    Attachment,
     FeaturePort,
     FloodBucket,
     Item,
@@ -27,7 +28,7 @@ from portwright.pipeline.errors import FlowError, Overlap
 from portwright.pipeline.events import BoundPort, RemotePort
 from portwright.pipeline.function import Function
 from portwright.pipeline.matches import on_port
-from portwright.pipeline.stages import Attachment, Deflector, Stage
+from portwright.pipeline.stages import Deflector, Stage
 from portwright.pipeline.stages.local_delivery import Flood, Holders
 from portwright.pipeline.tables import Flow
 from portwright.policy import Clause, GroupOutline, Member
@@ -35,7 +36,7 @@ from portwright.policy import Clause, GroupOutline, Member
 from .chain import Chain, Links
 from .flowset import FlowSet
 from .format import describe_match
-from .ids import Allotments, Holding
+from .ids import Allocation, IdAllocator
 from .layout import Layout
 from .linker import Linker
 from .prerequisites import unmet_prerequisite
@@ -83,7 +84,7 @@ class _Compiled(Struct, gc=False):
 
     owner: FlowOwner
     keys: tuple[bytes, ...]
-    claims: tuple[Holding, ...]
+    claims: tuple[Allocation, ...]
 
 
 class NamedFlow(NamedTuple):
@@ -98,16 +99,16 @@ class NamedFlow(NamedTuple):
 class Compiler:
     """Holds the flows of every owner, and quarantines the functions that fail for one."""
 
-    def __init__(self, layout: Layout, allotments: Allotments) -> None:
+    def __init__(self, layout: Layout, allocator: IdAllocator) -> None:
         self.flows = FlowSet()
-        self.linker = Linker(layout, allotments)
+        self.linker = Linker(layout, allocator)
         self.quarantine = Quarantine(layout.functions)
         # The ports that have failed because another flow stood where one of theirs should.
         self.clashing: set[str] = set()
         # The items that failed so. What stood in their way may be the old items that they replace.
         self._overlapping: set[Item] = set()
         self._layout = layout
-        self._allotments = allotments
+        self._allocator = allocator
         self._hooks = _hooks(layout)
         self._compiled: dict[Hashable, _Compiled] = {}
         self._repeats: Counter[Hashable] = Counter()
@@ -148,7 +149,7 @@ class Compiler:
             self.quarantine.clear(scope_of(item), item)
             self._recompile(item)
 
-    def blame(self, refused: dict[bytes | Holding, str]) -> bool:
+    def blame(self, refused: dict[bytes | Allocation, str]) -> bool:
         """Quarantines whoever asked for these flows, meters or groups, which OVS refused."""
         found = False
         for name in list(self._compiled):
@@ -176,7 +177,7 @@ class Compiler:
         for function, hook in self._hooks[type(compiled.owner)]:
             if function.name not in tables and not isinstance(function, Chain):
                 continue
-            claims: list[Holding] = []
+            claims: list[Allocation] = []
             try:
                 for flow in islice(hook(compiled.owner), MAX_FLOWS_PER_CALL):
                     key = self.linker.link(function, flow, scope, claims)[0]
@@ -187,9 +188,9 @@ class Compiler:
             self._withdraw((), claims)
         return found
 
-    def _author(self, compiled: _Compiled, part: bytes | Holding, error: str) -> tuple[str, str]:
+    def _author(self, compiled: _Compiled, part: bytes | Allocation, error: str) -> tuple[str, str]:
         """The function that asked for a refused part, and the part and its fault in words."""
-        if isinstance(part, Holding):
+        if isinstance(part, Allocation):
             assert isinstance(part.name, tuple)
             return part.name[0], f"a {part.pool.name}: {error}"
         for named in self._named(compiled):
@@ -206,7 +207,7 @@ class Compiler:
 
     def _compile(self, name: Hashable, owner: FlowOwner, *, may_evict: bool = True) -> _Compiled:
         keys: list[bytes] = []
-        claims: list[Holding] = []
+        claims: list[Allocation] = []
         scope = scope_of(owner)
         quarantined = bool(self.quarantine)
         for function, hook in self._hooks[type(owner)]:
@@ -267,11 +268,11 @@ class Compiler:
             name = "port", owner.port.id
         self.quarantine.add(name, Failure(function, scope_of(owner), cause))
 
-    def _withdraw(self, keys: Sequence[bytes], claims: Sequence[Holding]) -> None:
+    def _withdraw(self, keys: Sequence[bytes], claims: Sequence[Allocation]) -> None:
         for key in keys:
             self.flows.remove(key)
-        for holding in claims:
-            self._allotments.release(holding)
+        for allocation in claims:
+            self._allocator.release(allocation)
 
 
 def scope_of(owner: FlowOwner) -> Scope:

@@ -13,7 +13,7 @@ from portwright.pipeline.stages.local_delivery import Flood, Holders
 from portwright.policy import Prefix
 from portwright.policy.prefixes import WIDTH
 
-from .ids import Allotments, Holding
+from .ids import Allocation, IdAllocator
 
 _SLOTS = 0x10000
 # If more ports than this may hold an address, requests for it are flooded.
@@ -26,9 +26,9 @@ _Target = tuple[str, Prefix | None]
 class Floods:
     """The flood slots of the plugged ports, by network and by address."""
 
-    def __init__(self, allotments: Allotments) -> None:
-        self._allotments = allotments
-        self._slots: dict[str, tuple[Holding, int]] = {}
+    def __init__(self, allocator: IdAllocator) -> None:
+        self._allocator = allocator
+        self._slots: dict[str, tuple[Allocation, int]] = {}
         self._chunks: dict[str, Counter[int]] = {}
         # A port's slot, or None if it gets the request anyway, as one that may hold any address.
         self._holders: dict[_Target, dict[str, int | None]] = {}
@@ -52,8 +52,8 @@ class Floods:
 
     def remove(self, port: BoundPort) -> None:
         network, addresses = port.network.id, _addresses(port)
-        holding, slot = self._slots.pop(port.id)
-        self._allotments.release(holding)
+        allocation, slot = self._slots.pop(port.id)
+        self._allocator.release(allocation)
         self._chunks[network] -= Counter([slot // CHUNK])
         if not self._chunks[network]:
             del self._chunks[network]
@@ -79,13 +79,13 @@ class Floods:
             else:
                 yield ("holders", network, address), None
 
-    def _claim_slot(self, port: BoundPort) -> tuple[Holding, int]:
+    def _claim_slot(self, port: BoundPort) -> tuple[Allocation, int]:
         """A port whose rules cost many lookups gets a whole chunk, counted from the last one."""
         heavy = port.policy.lookups.heavy
         name = f"seat:{'heavy:' * heavy}{port.network.id}"
         numbers = range(_SLOTS // CHUNK // 2 if heavy else _SLOTS)
-        holding = self._allotments.claim(self._allotments.pool(name, numbers, dense=True), port.id)
-        return holding, _SLOTS - CHUNK * (holding.number + 1) if heavy else holding.number
+        allocation = self._allocator.claim(self._allocator.pool(name, numbers, dense=True), port.id)
+        return allocation, _SLOTS - CHUNK * (allocation.number + 1) if heavy else allocation.number
 
 
 def _addresses(port: BoundPort) -> dict[Prefix | None, None]:

@@ -14,7 +14,7 @@ Stored: TypeAlias = Mapping[tuple[str, str], int]
 Journal: TypeAlias = dict[tuple[str, str], int | None]
 
 
-class Holding:
+class Allocation:
     """One name's number, and how many claims there are on it."""
 
     __slots__ = ("body", "claims", "fresh", "name", "number", "pool")
@@ -33,7 +33,7 @@ class Pool:
 
     def __init__(self, name: str, numbers: range, *, dense: bool) -> None:
         self.name = name
-        self.held: dict[Hashable, Holding] = {}
+        self.held: dict[Hashable, Allocation] = {}
         self.names: dict[int, Hashable] = {}
         self._numbers = numbers
         self._dense = dense
@@ -51,7 +51,7 @@ class Pool:
         return number
 
 
-class Allotments:
+class IdAllocator:
     """All pools, with a journal of the changes that the store must keep."""
 
     def __init__(self, stored: Stored) -> None:
@@ -62,31 +62,31 @@ class Allotments:
         for (pool, name), number in stored.items():
             self._reserved.setdefault(pool, {})[number] = name
         self._journal: Journal = {}
-        self.touched: dict[Holding, None] = {}
+        self.touched: dict[Allocation, None] = {}
 
     def pool(self, name: str, numbers: range, *, dense: bool = False) -> Pool:
         if name not in self._pools:
             self._pools[name] = Pool(name, numbers, dense=dense)
         return self._pools[name]
 
-    def claim(self, pool: Pool, name: Hashable) -> Holding:
-        holding = pool.held.get(name)
-        if holding is None:
+    def claim(self, pool: Pool, name: Hashable) -> Allocation:
+        allocation = pool.held.get(name)
+        if allocation is None:
             reserved = self._reserved.get(pool.name, {})
             number = self._unclaimed.pop((pool.name, repr(name)), None)
             if number is None:
                 number = self._journal[pool.name, repr(name)] = pool.free_number(reserved)
             reserved.pop(number, None)
-            holding = pool.held[name] = Holding(pool, name, number)
+            allocation = pool.held[name] = Allocation(pool, name, number)
             pool.names[number] = name
-            self.touched[holding] = None
-        holding.claims += 1
-        return holding
+            self.touched[allocation] = None
+        allocation.claims += 1
+        return allocation
 
-    def release(self, holding: Holding) -> None:
-        holding.claims -= 1
-        if not holding.claims:
-            self.touched[holding] = None
+    def release(self, allocation: Allocation) -> None:
+        allocation.claims -= 1
+        if not allocation.claims:
+            self.touched[allocation] = None
 
     def knows(self, pool: Pool, name: Hashable) -> bool:
         """Whether the name has a number, if only from before the start."""
@@ -96,7 +96,7 @@ class Allotments:
         return self._pools[pool].names.get(number) if pool in self._pools else None
 
     def take_fixed(self, pool: str) -> dict[str, int]:
-        """The stored numbers of a pool that is allotted once, at the start."""
+        """The stored numbers of a pool that is allocated once, at the start."""
         names = self._reserved.pop(pool, {}).values()
         return {name: self._unclaimed.pop((pool, name)) for name in names}
 
@@ -115,12 +115,12 @@ class Allotments:
 
     def confirm(self) -> None:
         """The switch is up to date: frees the numbers that no flow uses."""
-        for holding in self.touched:
-            holding.fresh = False
-            if not holding.claims:
-                pool = holding.pool
-                del pool.held[holding.name], pool.names[holding.number]
-                self._journal[pool.name, repr(holding.name)] = None
+        for allocation in self.touched:
+            allocation.fresh = False
+            if not allocation.claims:
+                pool = allocation.pool
+                del pool.held[allocation.name], pool.names[allocation.number]
+                self._journal[pool.name, repr(allocation.name)] = None
                 if not pool.held and pool.name.startswith("seat:"):
                     del self._pools[pool.name]
         self.touched.clear()

@@ -15,7 +15,7 @@ from portwright.pipeline.function import Function
 from portwright.pipeline.registers import FIXED_REGISTERS
 from portwright.pipeline.tables import DONE, DROP, AnyTable, Drops, Register, Table
 
-from .ids import Allotments
+from .ids import IdAllocator
 
 TABLES = 254  # OVS keeps table 254 for itself.
 COOKIE_PREFIX = 0x5057 << 48  # "PW"
@@ -26,21 +26,21 @@ _WORD = 64
 class Layout:
     """The number of each table and the place of each register, for one order of functions."""
 
-    def __init__(self, functions: Sequence[Function], allotments: Allotments) -> None:
+    def __init__(self, functions: Sequence[Function], allocator: IdAllocator) -> None:
         self.functions = {function.name: function for function in functions}
         self.chain = [function for function in functions if function.declared(Table)]
         self.exits = {f.name: Table(miss=DROP).bound(f.name, "(exit)") for f in self.chain}
         tables = [table for function in functions for table in self.tables_of(function)]
-        stored = allotments.take_fixed("table")
+        stored = allocator.take_fixed("table")
         self.numbers = _number_tables(tables, stored)
-        allotments.record_fixed("table", stored, {str(t): n for t, n in self.numbers.items()})
+        allocator.record_fixed("table", stored, {str(t): n for t, n in self.numbers.items()})
         self.drops = [table for table in tables if isinstance(table, Drops)]
         self.tables = {number: table for table, number in self.numbers.items()}
 
         registers = [*FIXED_REGISTERS, *(r for f in functions for r in f.declared(Register))]
-        stored = allotments.take_fixed("bits")
+        stored = allocator.take_fixed("bits")
         offsets = _pack_registers(registers, stored)
-        allotments.record_fixed("bits", stored, {_sized(r): o for r, o in offsets.items()})
+        allocator.record_fixed("bits", stored, {_sized(r): o for r, o in offsets.items()})
         self.bits = {r: Bits(XREGS[o // _WORD], o % _WORD, r.bits) for r, o in offsets.items()}
 
         self.cookies = {n: cookie_of(table.owner) for n, table in self.tables.items()}

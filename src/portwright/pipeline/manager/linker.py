@@ -16,7 +16,7 @@ from portwright.pipeline.stages import Input, Stage
 from portwright.pipeline.tables import AnyTable, Flow, Learned, Register, Term, Unclaimed
 
 from .action_types import check_actions, link_actions
-from .ids import Allotments, Holding
+from .ids import Allocation, IdAllocator
 from .layout import Layout
 from .resolver import GROUPS, LIMITING, METERS, QUEUES, Resolver
 from .validate import MANAGED, check_read
@@ -25,7 +25,7 @@ from .validate import MANAGED, check_read
 _PORT_NUMBERS = range(0x8000, 0x10000)
 _CACHE_SIZE = 4096
 _LONGEST_INSTRUCTIONS = 64_000  # of 65,535 bytes, which leaves room for any match
-_CLAIMS = attrgetter("claims")  # A holding that has none may have lost its number.
+_CLAIMS = attrgetter("claims")  # An allocation that has none may have lost its number.
 # In a match these come before all registers, so the two parts can be encoded apart.
 _HEADERS = frozenset(field for field in ALL_FIELDS if field.rank < XREGS[0].rank)
 _OPEN_HEADERS = _HEADERS - frozenset(MANAGED)
@@ -38,25 +38,25 @@ class _Linked(Struct):
     function: Function | None
     terms: list[Term]
     encoded: bytes
-    holdings: list[Holding]
+    allocations: list[Allocation]
 
 
 class Linker:
     """Checks flows and encodes them, with caches for what a large group's rules have in common."""
 
-    def __init__(self, layout: Layout, allotments: Allotments) -> None:
+    def __init__(self, layout: Layout, allocator: IdAllocator) -> None:
         self._layout = layout
-        self._allotments = allotments
-        self.ports = allotments.pool(PORT_POOL, _PORT_NUMBERS)
-        self.meters = allotments.pool(*METERS)
-        self.queues = allotments.pool(*QUEUES)
-        self.groups = allotments.pool(*GROUPS)
+        self._allocator = allocator
+        self.ports = allocator.pool(PORT_POOL, _PORT_NUMBERS)
+        self.meters = allocator.pool(*METERS)
+        self.queues = allocator.pool(*QUEUES)
+        self.groups = allocator.pool(*GROUPS)
         self._last = _Linked(None, [], b"", [])
         # Only lists of actions that claim nothing are kept; a large group's rules share a few.
         self._instructions: dict[tuple[AnyTable, tuple[object, ...]], bytes] = {}
 
     def link(
-        self, function: Function, flow: Flow, owner: Hashable, claims: list[Holding]
+        self, function: Function, flow: Flow, owner: Hashable, claims: list[Allocation]
     ) -> tuple[bytes, bytes]:
         """The flow's key and instructions. Every number that it uses joins `claims`."""
         table, name, trusted = flow.table, function.name, isinstance(function, Stage)
@@ -78,7 +78,7 @@ class Linker:
         if instructions is None:
             if not trusted:
                 check_actions(function, table, flow.actions)
-            resolver = Resolver(self._layout, self._allotments, function, table, owner, claims)
+            resolver = Resolver(self._layout, self._allocator, function, table, owner, claims)
             linked = link_actions(flow.actions, resolver)
             instructions = openflow.encode_instructions(linked)
             if len(instructions) > _LONGEST_INSTRUCTIONS:
@@ -89,7 +89,7 @@ class Linker:
                 self._instructions[table, flow.actions] = instructions
         return key, instructions
 
-    def meter_flows(self, claims: Iterable[Holding]) -> Iterator[tuple[bytes, bytes]]:
+    def meter_flows(self, claims: Iterable[Allocation]) -> Iterator[tuple[bytes, bytes]]:
         """The key and instructions of the flow that applies each `Limit` meter among `claims`."""
         for claim in claims:
             name = claim.name
@@ -111,17 +111,21 @@ class Linker:
         raise FlowError(f"a priority is 1 to 65535, not {flow.priority}")
 
     def _in_registers(
-        self, function: Function, table: AnyTable, terms: list[Term], claims: list[Holding]
+        self, function: Function, table: AnyTable, terms: list[Term], claims: list[Allocation]
     ) -> bytes:
         """Encodes the terms that are not plain headers. A group's many rules all have the same."""
         last = self._last
-        if terms == last.terms and function is last.function and all(map(_CLAIMS, last.holdings)):
-            for holding in last.holdings:
-                holding.claims += 1
-            claims += last.holdings
+        if (
+            terms == last.terms
+            and function is last.function
+            and all(map(_CLAIMS, last.allocations))
+        ):
+            for allocation in last.allocations:
+                allocation.claims += 1
+            claims += last.allocations
             return last.encoded
         held = len(claims)
-        resolver = Resolver(self._layout, self._allotments, function, table, None, claims)
+        resolver = Resolver(self._layout, self._allocator, function, table, None, claims)
         words: list[Any] = []
         for term in terms:
             place, value, _ = term

@@ -1,7 +1,7 @@
 """The flow manager: from batches of state to the differences that the switch needs.
 
 Use it in rounds: `update`, then send `pending()`, then `confirm`. If OVS refuses something,
-`reject` it and send `pending()` again. What it holds depends only on the state and the allotments.
+`reject` it and send `pending()` again. What it holds depends only on the state and the allocator.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -11,21 +11,21 @@ from typing import Any
 
 from portwright.model import Network
 from portwright.openflow import Term
-from portwright.pipeline.batch import Batch, Item, Plugged
+from portwright.pipeline.batch import Attachment, Batch, Item
 from portwright.pipeline.events import BoundPort
 from portwright.pipeline.function import Function
 from portwright.pipeline.registers import PORT_POOL
-from portwright.pipeline.stages import STAGES, Attachment, with_stages
+from portwright.pipeline.stages import STAGES, with_stages
 from portwright.pipeline.tables import Label, Register
 from portwright.policy import GroupOutline
 
 from .chain import links_for
 from .compiler import Compiler, FlowOwner, Host, cause_of
 from .floods import Floods
-from .ids import Allotments, Holding, Journal, Pool, Stored
+from .ids import Allocation, IdAllocator, Journal, Pool, Stored
 from .layout import Layout
 from .ordering import Order
-from .quarantine import Consequence, Failure, Scope
+from .quarantine import Failure, QuarantineEffect, Scope
 
 # Failures in a hook that yields no flows are kept apart, since compiling again does not mend them.
 _EVENTS = "events"
@@ -73,18 +73,18 @@ class Manager:
         """`order` is the operator's `[pipeline] order`. Only a manager that `notifies` calls
         `port_changed` and `network_changed`."""
         self._notifies = notifies
-        self._allotments = Allotments(stored or {})
+        self._allocator = IdAllocator(stored or {})
         self.order = Order(functions, ["chain", *(stage.name for stage in STAGES)], order)
-        self.layout = Layout(with_stages(self.order.functions), self._allotments)
-        self.compiler = Compiler(self.layout, self._allotments)
+        self.layout = Layout(with_stages(self.order.functions), self._allocator)
+        self.compiler = Compiler(self.layout, self._allocator)
         self.quarantine = self.compiler.quarantine
-        self.ports: dict[str, Plugged] = {}
+        self.ports: dict[str, Attachment] = {}
         self.outlines: dict[str, GroupOutline] = {}
-        self._consequences: dict[str, Consequence] = {}
-        self._floods = Floods(self._allotments)
+        self._effects: dict[str, QuarantineEffect] = {}
+        self._floods = Floods(self._allocator)
         # Stored, so that the same port gives way in a clash after a restart.
-        self._clashing = self._allotments.pool("clashing", range(0x10000))
-        self._clashes: list[Holding] = []
+        self._clashing = self._allocator.pool("clashing", range(0x10000))
+        self._clashes: list[Allocation] = []
         self._networks: dict[str, Network] = {}
         self._touched: set[str] = set()
         self._abandoning = False
@@ -109,7 +109,7 @@ class Manager:
                 compiler.add(("group", id_), outline)
         for owner in batch.add:
             compiler.add(owner, owner)
-        for id_ in sorted(ports, key=partial(self._allotments.knows, self._clashing)):
+        for id_ in sorted(ports, key=partial(self._allocator.knows, self._clashing)):
             self._plug(id_, previous[id_], ports[id_])
         self._record_clashes()
         for name, receivers in self._floods.take_changes():
@@ -124,26 +124,26 @@ class Manager:
     def pending(self) -> Update:
         linker = self.compiler.linker
         update = Update(self.compiler.flows.changes())
-        for holding in self._allotments.touched:
-            if holding.claims and not holding.fresh:
+        for allocation in self._allocator.touched:
+            if allocation.claims and not allocation.fresh:
                 continue
-            body = holding.body if holding.claims else None
-            if holding.pool is linker.groups:
-                update.groups[holding.number] = body
-            elif holding.pool is linker.meters:
-                update.meters[holding.number] = body
-            elif holding.pool is linker.ports and not holding.claims:
-                update.zones.append(holding.number)
+            body = allocation.body if allocation.claims else None
+            if allocation.pool is linker.groups:
+                update.groups[allocation.number] = body
+            elif allocation.pool is linker.meters:
+                update.meters[allocation.number] = body
+            elif allocation.pool is linker.ports and not allocation.claims:
+                update.zones.append(allocation.number)
         if self._abandoning:
-            update.zones += self._allotments.unclaimed(PORT_POOL)
+            update.zones += self._allocator.unclaimed(PORT_POOL)
         return update
 
     def confirm(self) -> set[str]:
-        """The switch has taken `pending()`. Returns the ports whose flows or fate changed."""
+        """The switch has taken `pending()`. Returns the ports whose flows or effect changed."""
         self.compiler.flows.confirm()
-        self._allotments.confirm()
+        self._allocator.confirm()
         if self._abandoning:
-            self._allotments.abandon_unclaimed()
+            self._allocator.abandon_unclaimed()
             self._abandoning = False
         touched, self._touched = self._touched, set()
         return touched
@@ -155,7 +155,7 @@ class Manager:
     def reject(self, refusal: Refusal) -> bool:
         """Quarantines those who asked for what OVS refused. Returns whether anyone had."""
         linker = self.compiler.linker
-        refused: dict[bytes | Holding, str] = dict(refusal.flows.items())
+        refused: dict[bytes | Allocation, str] = dict(refusal.flows.items())
         for pool, errors in ((linker.groups, refusal.groups), (linker.meters, refusal.meters)):
             refused |= {pool.held[pool.names[n]]: errors[n] for n in errors if n in pool.names}
         found = self.compiler.blame(refused)
@@ -171,8 +171,8 @@ class Manager:
             self.quarantine.add(_EVENTS, failure)
         self._attach(())
 
-    def consequence(self, port_id: str) -> Consequence:
-        return self._consequences.get(port_id, Consequence())
+    def quarantine_effect(self, port_id: str) -> QuarantineEffect:
+        return self._effects.get(port_id, QuarantineEffect())
 
     def groups(self) -> dict[int, bytes]:
         return _bodies(self.compiler.linker.groups)
@@ -186,8 +186,8 @@ class Manager:
 
     def port_number(self, port_id: str) -> int | None:
         """The number by which registers name a port, which is also its conntrack zone."""
-        holding = self.compiler.linker.ports.held.get(port_id)
-        return holding.number if holding else None
+        allocation = self.compiler.linker.ports.held.get(port_id)
+        return allocation.number if allocation else None
 
     def read_registers(self, terms: Iterable[Term]) -> dict[Register, Hashable]:
         """The fields that these terms of the switch's own fix, with names for labels."""
@@ -199,28 +199,30 @@ class Manager:
             if mask & largest == largest:
                 found[register] = number = value & largest
                 if isinstance(register, Label):
-                    found[register] = self._allotments.name_of(register.pool, number)
+                    found[register] = self._allocator.name_of(register.pool, number)
         return found
 
     def take_journal(self) -> Journal:
-        """The allotments that have changed since the last call."""
-        return self._allotments.take_journal()
+        """The ids that have changed since the last call."""
+        return self._allocator.take_journal()
 
-    def _with_retries(self, ports: dict[str, Plugged | None]) -> dict[str, Plugged | None]:
+    def _with_retries(self, ports: dict[str, Attachment | None]) -> dict[str, Attachment | None]:
         """A port may have failed for another's sake, so it tries again when others change."""
         changed = {id_: new for id_, new in ports.items() if self.ports.get(id_) != new}
         if any(id_ in self.ports for id_ in changed):
-            fates = self._consequences.items()
-            closed = {i for i, fate in fates if fate.closed_by and fate.closed_by.scope.id == i}
+            effects = self._effects.items()
+            closed = {
+                i for i, effect in effects if effect.closed_by and effect.closed_by.scope.id == i
+            }
             retried = (closed | self.compiler.clashing) - changed.keys()
             changed |= {id_: self.ports[id_] for id_ in sorted(retried)}
         return changed
 
     def _record_clashes(self) -> None:
-        for holding in self._clashes:
-            self._allotments.release(holding)
+        for allocation in self._clashes:
+            self._allocator.release(allocation)
         clashing = sorted(self.compiler.clashing)
-        self._clashes = [self._allotments.claim(self._clashing, id_) for id_ in clashing]
+        self._clashes = [self._allocator.claim(self._clashing, id_) for id_ in clashing]
 
     def _unplug(self, id_: str) -> BoundPort | None:
         plugged = self.ports.pop(id_, None)
@@ -228,11 +230,11 @@ class Manager:
             return None
         self.compiler.remove(("port", id_))
         self.compiler.remove(("attachment", id_))
-        self._consequences.pop(id_, None)
+        self._effects.pop(id_, None)
         self._floods.remove(plugged.port)
         return plugged.port
 
-    def _plug(self, id_: str, old: BoundPort | None, plugged: Plugged | None) -> None:
+    def _plug(self, id_: str, old: BoundPort | None, plugged: Attachment | None) -> None:
         new = plugged.port if plugged else None
         if old != new:
             self._notify(lambda f: f.port_changed(old, new), Scope("port", id_), stays=bool(new))
@@ -265,21 +267,21 @@ class Manager:
         self._relink()
 
     def _relink(self) -> None:
-        bypassed = {f.function for effect in self._consequences.values() for f in effect.bypassed}
+        bypassed = {f.function for effect in self._effects.values() for f in effect.bypassed}
         self._replace(("host", "links"), links_for(self.layout, self.compiler.flows, bypassed))
 
     def _attach_one(self, id_: str) -> None:
         plugged = self.ports[id_]
-        fate = self.quarantine.consequence(plugged.port, self.outlines)
-        if fate != self.consequence(id_):
+        effect = self.quarantine.quarantine_effect(plugged.port, self.outlines)
+        if effect != self.quarantine_effect(id_):
             self._touched.add(id_)
-        if fate.bypassed:
-            self._consequences[id_] = fate
+        if effect.bypassed:
+            self._effects[id_] = effect
         else:
-            self._consequences.pop(id_, None)
-        bypassed = frozenset(failure.function for failure in fate.bypassed)
+            self._effects.pop(id_, None)
+        bypassed = frozenset(failure.function for failure in effect.bypassed)
         attachment = Attachment(plugged.port, plugged.ofport, self._floods.slot(id_), bypassed)
-        self._replace(("attachment", id_), None if fate.closed_by else attachment)
+        self._replace(("attachment", id_), None if effect.closed_by else attachment)
 
     def _replace(self, name: Hashable, owner: FlowOwner | None) -> None:
         if self.compiler.owner(name) != owner:
@@ -300,4 +302,6 @@ class Manager:
 
 
 def _bodies(pool: Pool) -> dict[int, bytes]:
-    return {holding.number: holding.body for holding in pool.held.values() if holding.claims}
+    return {
+        allocation.number: allocation.body for allocation in pool.held.values() if allocation.claims
+    }

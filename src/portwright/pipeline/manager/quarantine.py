@@ -38,7 +38,7 @@ class Failure(NamedTuple):
         return f"function {self.function} failed for {self.scope}: {self.cause}"
 
 
-class Consequence(NamedTuple):
+class QuarantineEffect(NamedTuple):
     """What failures mean for one port: the one that closes it, and those that it skips."""
 
     closed_by: Failure | None = None
@@ -82,9 +82,11 @@ class Quarantine:
             function in failed for failed in failures.get(HOST, {}).values()
         )
 
-    def consequence(self, port: BoundPort, outlines: Mapping[str, GroupOutline]) -> Consequence:
+    def quarantine_effect(
+        self, port: BoundPort, outlines: Mapping[str, GroupOutline]
+    ) -> QuarantineEffect:
         if not self._failures:
-            return Consequence()
+            return QuarantineEffect()
         failed = self._within(scopes_of_port(port, outlines))
         # A filter that lacks one of its feature's items might pass what the item denies.
         of_items = self._within(scope for scope in self._failures if scope.kind == "feature")
@@ -97,7 +99,7 @@ class Quarantine:
                     failed[function.name] = Failure(function.name, failed[name].scope, cause)
                     spreading.append(function.name)
         closing = (failure for failure in failed.values() if self._closes(failure, port))
-        return Consequence(next(closing, None), tuple(failed.values()))
+        return QuarantineEffect(next(closing, None), tuple(failed.values()))
 
     def _within(self, scopes: Iterable[Scope]) -> dict[str, Failure]:
         return {

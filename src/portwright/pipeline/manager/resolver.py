@@ -13,7 +13,7 @@ from portwright.pipeline.function import Function
 from portwright.pipeline.registers import DROPPED_IN
 from portwright.pipeline.tables import AnyTable, Label, Register
 
-from .ids import Allotments, Holding, Pool
+from .ids import Allocation, IdAllocator, Pool
 from .layout import COOKIE_PREFIX, Layout
 
 # A meter's flow is looked up as if its id were a port's number, and those end here.
@@ -37,11 +37,11 @@ class Resolver:
     def __init__(
         self,
         layout: Layout,
-        ids: Allotments,
+        ids: IdAllocator,
         function: Function,
         table: AnyTable,
         owner: Hashable,
-        claims: list[Holding],
+        claims: list[Allocation],
     ) -> None:
         self.layout = layout
         self.function = function
@@ -95,7 +95,7 @@ class Resolver:
 
     def _claim(self, pool: Pool, name: Hashable, body: bytes = b"") -> int:
         self.reusable = False
-        holding = self._ids.claim(pool, name)
-        holding.body = body
-        self._claims.append(holding)
-        return holding.number
+        allocation = self._ids.claim(pool, name)
+        allocation.body = body
+        self._claims.append(allocation)
+        return allocation.number

@@ -34,7 +34,7 @@ def role_of(function: Function) -> tuple[Role, RoleOrigin]:
     if isinstance(function.role, Role):
         return function.role, "declared"
     if function.slot in (Slot.FILTER, Slot.FORWARDING):
-        # These decide a packet's fate. Moving one ahead of the firewall would show it, or let it
+        # These decide a packet's effect. Moving one ahead of the firewall would show it, or let it
         # rewrite, packets that have not been judged.
         return Role.TAKE, "slot"
     misses = [table.miss for table in function.declared(Table)]

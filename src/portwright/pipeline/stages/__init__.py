@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from portwright.pipeline.function import EGRESS, INGRESS, Function
 from portwright.pipeline.tables import AnyTable
 
-from .base import Attachment, Stage
+from .base import Stage
 from .classifier import Tagging
 from .local_delivery import CHUNK, Deflector, Input
 from .output import FLOOD_BUCKETS, Output
@@ -22,7 +22,6 @@ __all__ = [
     "DISCARD",
     "FLOOD_BUCKETS",
     "STAGES",
-    "Attachment",
     "Deflector",
     "Input",
     "Output",

@@ -2,27 +2,11 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
-
-from portwright.pipeline.batch import FeaturePort, FloodBucket, Segment, Tunnel, Uplink
-from portwright.pipeline.events import BoundPort
+from portwright.pipeline.batch import Attachment, FeaturePort, FloodBucket, Segment, Tunnel, Uplink
 from portwright.pipeline.function import Function
 from portwright.pipeline.tables import (
     Flow,
 )
-
-
-class Attachment(Struct, frozen=True):
-    """An open port, as the stages see it.
-
-    `flood_slot` is its place among the receivers of its network's floods. Its packets skip the
-    `bypassed` functions, which have failed for it.
-    """
-
-    port: BoundPort
-    ofport: int
-    flood_slot: int
-    bypassed: frozenset[str]
 
 
 class Stage(Function):

@@ -8,7 +8,7 @@ from portwright.openflow.fields import (
     PORT_CONTROLLER,
 )
 from portwright.pipeline.actions import Goto, Set
-from portwright.pipeline.batch import Segment, Uplink
+from portwright.pipeline.batch import Attachment, Segment, Uplink
 from portwright.pipeline.events import uplink_label
 from portwright.pipeline.function import EGRESS
 from portwright.pipeline.registers import (
@@ -24,7 +24,7 @@ from portwright.pipeline.tables import (
     Table,
 )
 
-from .base import Attachment, Stage
+from .base import Stage
 from .encapsulation import TUNNEL_SOURCE, encapsulation
 from .local_delivery import Deflector
 

@@ -8,6 +8,7 @@ from portwright.openflow import actions as wire
 from portwright.openflow import fields
 from portwright.openflow.fields import ETH_DST
 from portwright.pipeline.actions import Fan, Fork, Goto, Set, Spread
+from portwright.pipeline.batch import Attachment
 from portwright.pipeline.function import INGRESS
 from portwright.pipeline.matches import IPV6, MULTICAST, UNTAGGED, on_port
 from portwright.pipeline.registers import (
@@ -29,7 +30,7 @@ from portwright.pipeline.tables import (
 )
 from portwright.policy import ICMP, Prefix, implicit
 
-from .base import Attachment, Stage
+from .base import Stage
 
 # A flood reaches this many ports on one budget of 4,096 table lookups; see `policy.lookups`.
 CHUNK = 8
