@@ -170,7 +170,8 @@ def test_the_sample_configuration_is_the_defaults_and_has_every_setting(tmp_path
     wanted = set(settings(Config))
     for name in config.extensions:
         alone = msgspec.structs.replace(config, extensions=(name,), disabled_extensions=())
-        kinds = {f.settings_type for f in load_features(alone).functions() if f.name.endswith(name)}
+        own = (f for f in load_features(alone).functions() if f.name == f"egress-{name}")
+        kinds = {function.settings_type for function in own}
         assert kinds
         wanted |= {key for kind in kinds for key in settings(kind, f"extension.{name}.")}
 
