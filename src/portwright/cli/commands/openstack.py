@@ -65,7 +65,7 @@ def release(
     config_dir: _Folders = None,
     finish: Annotated[
         bool,
-        typer.Option("--finish", help="Once the stock agent is started: have it open the ports."),
+        typer.Option("--finish", help="Make the running stock agent open the ports."),
     ] = False,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", min=1, help="How long --finish waits.")
