@@ -143,14 +143,14 @@ def test_a_full_disk_blocks_no_revocation_and_the_store_catches_up(running, monk
             await until(lambda: len(engine.state.security_groups["web"].rules) == 1)
         async with process.opened(engine.config) as restarted:
             assert len(restarted.state.security_groups["web"].rules) == 2
-            assert restarted.keeper.is_behind
+            assert restarted.store_writer.is_behind
         async with running(server) as (engine, _):
             assert engine.store_writer.is_behind
             monkeypatch.setattr(Store, "save", save)
             await engine.store_writer.flush()
         async with process.opened(engine.config) as restarted:
             assert len(restarted.state.security_groups["web"].rules) == 1
-            assert not restarted.keeper.is_behind
+            assert not restarted.store_writer.is_behind
 
     save = Store.save
     asyncio.run(scenario())
