@@ -31,6 +31,7 @@ from .packet_in import PacketHandler
 from .port_status import PortStatuses
 from .queues import Queues
 from .resources import Resources
+from .revalidation import LARGE_BUNDLE, revalidate_again
 from .session import TRANSITIONS, Event, State, Step, Work, next_step
 from .stale_devices import StaleDevices
 from .uplink_bridges import PhysicalBridge
@@ -263,7 +264,9 @@ class Reconciler:
         self.waiters.mark_planned()
         with self._compiling():
             self._dataplane.compile_urgent()
-        await self._bundles.commit(connection)
+        size = await self._bundles.commit(connection)
+        if size >= LARGE_BUNDLE and self.switch.datapath == "netdev":
+            revalidate_again(connection)
         release(self.waiters.satisfied())
 
     async def _load_chunk(self, connection: Connection) -> float:
