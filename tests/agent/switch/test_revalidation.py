@@ -19,5 +19,6 @@ def test_the_switch_revalidates_and_no_flow_changes(sandbox):
         assert [flow.key for flow in await connection.dump_flows()] == [flow.key for flow in flows]
         connection.close()
 
+    sandbox.add_bridge()
     sandbox.ofctl("add-flow", sandbox.bridge, "priority=65535,ip,actions=drop")
     asyncio.run(scenario())
