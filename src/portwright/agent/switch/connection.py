@@ -1,11 +1,11 @@
-"""The agent's two connections to Open vSwitch. Each is made again when it is lost."""
+"""The agent's connections to Open vSwitch. Each is made again when it is lost."""
 
 import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
 
 from portwright.agent.config import Config
 from portwright.agent.dataplane.devices import Devices
@@ -187,3 +187,13 @@ def _complaining() -> Callable[[str], None]:
             log.warning("%s", cause)
 
     return complain
+
+
+async def keep_session(config: Config, session: Callable[[Database], Awaitable[None]]) -> None:
+    """Runs `session` on a database connection of its own, and again whenever that is lost."""
+    while True:
+        with suppress(OSError, OvsdbError):
+            database = await Database.open(config.ovs_rundir / "db.sock")
+            with closing(database):
+                await session(database)
+        await asyncio.sleep(_LONGEST_PAUSE)

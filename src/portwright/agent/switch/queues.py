@@ -6,7 +6,6 @@ Each bridge gets one `linux-htb` QoS row, which all its NICs share. Our rows are
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, suppress
 from typing import Any
 
 from portwright.agent.config import Config
@@ -27,12 +26,13 @@ from portwright.ovsdb.notation import (
     uuids,
 )
 
+from .connection import keep_session
+
 # The key in `external_ids` that names the integration bridge whose agent made a row.
 _OWNER = "portwright-queues-of"
 # Without a ceiling, Open vSwitch caps a NIC whose speed it cannot read at 100 Mbit/s. This is the
 # most that it can tell the kernel before version 3.2, which counts bytes a second in 32 bits.
 _CEILING = {"max-rate": str(8 * 0xFFFFFFFF)}
-_RETRY = 0.5
 
 
 class Queues:
@@ -60,12 +60,7 @@ class Queues:
     async def keep(self, report: Callable[[str], None]) -> None:
         """Runs until it is cancelled, and tells `report` of each repair."""
         await self._is_known.wait()
-        while True:
-            with suppress(OSError, OvsdbError):
-                database = await Database.open(self._config.ovs_rundir / "db.sock")
-                with closing(database):
-                    await self._session(database, report)
-            await asyncio.sleep(_RETRY)
+        await keep_session(self._config, lambda database: self._session(database, report))
 
     async def _session(self, database: Database, report: Callable[[str], None]) -> None:
         database.closed.add_done_callback(lambda _: self._due.set())

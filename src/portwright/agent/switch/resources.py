@@ -8,7 +8,6 @@ database says have changed, are read and compared.
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
 from typing import Any
 
 from portwright.agent.config import Config
@@ -27,9 +26,10 @@ from portwright.ovsdb.notation import (
     update,
 )
 
+from .connection import keep_session
+
 log = logging.getLogger(__name__)
 
-_RETRY = 0.5
 _WATCHED = {
     "Bridge": [{"columns": ["name"]}],
     "Port": [{"columns": ["name", "tag"]}],
@@ -90,12 +90,7 @@ class Resources:
     async def keep(self, in_control: asyncio.Event, report: Callable[[str], None]) -> None:
         """Runs until it is cancelled, and tells `report` of each repair."""
         await in_control.wait()
-        while True:
-            with suppress(OSError, OvsdbError):
-                database = await Database.open(self._config.ovs_rundir / "db.sock")
-                with closing(database):
-                    await self._session(database, report)
-            await asyncio.sleep(_RETRY)
+        await keep_session(self._config, lambda database: self._session(database, report))
 
     async def _session(self, database: Database, report: Callable[[str], None]) -> None:
         database.closed.add_done_callback(lambda _: self._due.set())
