@@ -28,7 +28,7 @@ test-openstack: openstack
 	@PYTHON="$(PYTHON)" scripts/nova-venv
 	$(BIN)/pytest -m openstack tests/neutron/in_lab tests/importing $(ARGS)
 
-# Distributed routers, IPv6 tunnels and segments. Each file starts a lab of its own.
+# Distributed routers, IPv6 tunnels, segments, logs and minimums. Each file starts a lab of its own.
 test-multihost: openstack
 	@scripts/system-packages routers
 	$(BIN)/pytest tests/neutron/multihost $(ARGS)
