@@ -140,7 +140,7 @@ def test_a_section_has_one_owner():
 
 def test_a_snapshot_holds_every_kind():
     sections = {"detours": [Detour("d", "n")], "sightings": [Sighting("s")]}
-    snapshot = Snapshot.decode(Snapshot(Config(), {}, {}, **sections).encode())
+    snapshot = Snapshot.decode(Snapshot(Config(), [], {}, **sections).encode())
     assert snapshot.objects == [Detour("d", "n"), Sighting("s")]
 
 

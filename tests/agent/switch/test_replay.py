@@ -20,7 +20,7 @@ from tests.support.faults import (
     wait_until_equal,
     zone_limits,
 )
-from tests.support.states import B, C, D, R, allow, group, many_rules, port, state
+from tests.support.states import B, C, D, R, allow, deny, group, many_rules, port, state
 
 
 def test_a_restarted_switch_gets_all_that_it_had_and_is_closed_meanwhile(sandbox):
@@ -67,8 +67,9 @@ def test_a_replay_sends_provider_rules_first_and_is_not_held_to_the_rate(sandbox
 
 def test_a_switch_that_dies_with_a_bundle_half_read_gets_it_again(sandbox):
     host = serving_host(sandbox)
+    host.change(group("servers", allow("ingress", "tcp"), deny("ingress", "tcp", 22)))
     os.kill(sandbox.switch_pid, signal.SIGSTOP)
-    # This takes a rule away, so all of it is one bundle, larger than the socket holds.
+    # This takes away a deny and an allow, so all of it is one bundle, larger than the socket holds.
     host.agent.apply(state(group("servers", *many_rules(5000))), wait=False)
     wait_until(lambda: host.agent.status()["flows"] > 5000, "the bundle to be under way")
     with ThreadPoolExecutor() as threads:
