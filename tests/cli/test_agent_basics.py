@@ -200,7 +200,7 @@ def test_with_no_switch_the_agent_says_how_to_start_one(tmp_path):
         ("[provider]\nmax_flows = -1", "provider.max_flows"),
         ("bridge = 'br/int'", "1 to 15 characters"),
         ("bridge = ", "not valid TOML"),
-        ("[uplinks]\nlocal_ip = 'me'", "an IPv4 address, not 'me'"),
+        ("[uplinks]\nlocal_ip = 'me'", "an IP address, not 'me'"),
     ],
 )
 def test_bad_settings_are_named_with_their_file(tmp_path, text, words):
