@@ -57,6 +57,8 @@ def run(host, states, packets, **firewall):
             others = sorted({*LOCAL, ROUTER} - {sender}) if random.random() < 0.3 else []
             if (answer := answer_to(random, packet)) and (ports := sorted(received) or others):
                 answers.append((random.choice(ports), answer))
+        # MACs have moved. Before 3.1.3, OVS can give a cached flow another's actions after that.
+        host.box.settle()
         compare(host, evaluator, sorted(answers, key=lambda probe: probe[0]), state, tally)
 
     check()
