@@ -81,9 +81,21 @@ def tshark(path):
 def test_watch_gives_the_reason_for_each_kind_of_drop(host):
     with running(host, "watch", "--json") as watch:
         assert verdict(host) == "equal"
-        assert host.reached("a", "b") == {"b"}
-        assert host.reached("a", "b", REFUSED) == host.reached("a", "b", BLOCKED) == set()
-        assert host.exchange("a", [frames.udp(FORGED, B, OPEN), frames.arp(FORGED, B)]) == {}
+
+        def send():
+            """Events are best effort: a busy agent skips some. True once each kind has come."""
+            host.box.appctl("dpctl/flush-conntrack")
+            assert host.reached("a", "b") == {"b"}
+            assert host.reached("a", "b", REFUSED) == host.reached("a", "b", BLOCKED) == set()
+            assert host.exchange("a", [frames.udp(FORGED, B, OPEN), frames.arp(FORGED, B)]) == {}
+            time.sleep(0.3)
+            events = watch.events()
+            return all(any(kind.items() <= e.items() for e in events) for kind in kinds)
+
+        kinds = [{"event": "accept", "port": "b"}]
+        kinds += ({"event": "drop", "dst_port": number} for number in (REFUSED, BLOCKED))
+        kinds += ({"source": FORGED.ip, "protocol": protocol} for protocol in ("udp", "arp"))
+        wait_until(send, "an event of each kind")
         assert watch.event(event="accept", port="b", source=A.ip)["rule"] == "ingress"
         refused = watch.event(event="drop", dst_port=REFUSED)
         assert (refused["port"], refused["direction"]) == ("b", "ingress")
