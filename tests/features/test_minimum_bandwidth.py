@@ -26,8 +26,7 @@ def desired(**rules):
 @pytest.fixture(scope="module")
 def shared():
     with Sandbox() as box:
-        if box.datapath == "dummy":
-            pytest.skip("a rootless switch has no devices of the kernel's")
+        assert box.datapath != "dummy", "this needs root: a rootless switch has no NIC to queue on"
         nic = add_physical(box)
         host = Lab(box, config([], '[uplinks]\nbridge_mappings = {wire = "br-ex"}'), desired())
         host.wires["nic"] = host.nic = nic
