@@ -28,9 +28,10 @@ test-openstack: openstack
 	@PYTHON="$(PYTHON)" scripts/nova-venv
 	$(BIN)/pytest -m openstack tests/neutron/in_lab tests/importing $(ARGS)
 
-# Distributed routers, IPv6 tunnels, segments, logs and minimums. Each file starts a lab of its own.
+# Distributed routers, IPv6 tunnels, segments and Neutron's plugins. Each file starts a lab of its own.
 test-multihost: openstack
 	@scripts/system-packages routers
+	@scripts/openstack-plugins
 	$(BIN)/pytest tests/neutron/multihost $(ARGS)
 
 # The lab's core tests under older servers and stock agents. Our agent runs from .venv as always.

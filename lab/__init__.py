@@ -8,12 +8,16 @@ service, and no way out.
 from .api import Api, ApiError
 from .cloud import Cloud, Vm, endpoint, tcp, udp
 from .host import PORTWRIGHT, STOCK, Host
+from .plugins import FWAAS, SFC, TAAS
 from .seeding import seed_ports, seed_rules
 from .traffic import Traffic
 
 __all__ = [
+    "FWAAS",
     "PORTWRIGHT",
+    "SFC",
     "STOCK",
+    "TAAS",
     "Api",
     "ApiError",
     "Cloud",

@@ -1,7 +1,7 @@
 """The whole lab, and the few things that every user of it does."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
@@ -11,6 +11,7 @@ from portwright.testing import Endpoint, Guest
 from .api import Resource
 from .controller import Controller
 from .host import Host
+from .plugins import Plugin
 from .processes import Sections
 
 
@@ -38,11 +39,16 @@ class Cloud:
     """A controller, for the length of a `with` block. It needs root.
 
     `shared` are settings for the servers and every host, such as those of the broker's queues.
+    `plugins` are loaded by the servers, and their agent extensions can be by a stock agent.
     """
 
     def __init__(
-        self, mechanism_drivers: str = "openvswitch,l2population", shared: Sections | None = None
+        self,
+        mechanism_drivers: str = "openvswitch,l2population",
+        shared: Sections | None = None,
+        plugins: Collection[Plugin] = (),
     ) -> None:
+        self._plugins = plugins
         self._shared = shared or {}
         self.hosts: dict[str, Host] = {}
         self._mechanism_drivers = mechanism_drivers
@@ -53,7 +59,9 @@ class Cloud:
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
-            self.controller = Controller(cleanup, self._mechanism_drivers, self._shared)
+            self.controller = Controller(
+                cleanup, self._mechanism_drivers, self._shared, self._plugins
+            )
             self.controller.start()
             self._cleanup = cleanup.pop_all()
         self.api = self.controller.api

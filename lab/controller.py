@@ -4,12 +4,14 @@ import re
 import shutil
 import socket
 import tempfile
+from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 
 from portwright.testing.namespace import Keeper
 
 from .api import PORT, Api
+from .plugins import Plugin, plugin_environment, with_plugins
 from .processes import PATIENCE, VENV, Daemons, Sections, environment, merged, program, write_ini
 
 ADDRESS = "198.18.0.1"
@@ -29,11 +31,18 @@ class Controller:
     `shared` are settings that every service of the cloud gets, on any host.
     """
 
-    def __init__(self, cleanup: ExitStack, mechanism_drivers: str, shared: Sections) -> None:
+    def __init__(
+        self,
+        cleanup: ExitStack,
+        mechanism_drivers: str,
+        shared: Sections,
+        plugins: Collection[Plugin] = (),
+    ) -> None:
         self.shared = shared
+        self.plugins = plugins
         self.directory = Path(tempfile.mkdtemp(prefix="portwright-", dir="/tmp"))
         cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
-        keeper = Keeper(self.directory, environment(), rootless=False)
+        keeper = Keeper(self.directory, environment() | plugin_environment(plugins), rootless=False)
         cleanup.callback(keeper.close)
         self.namespace = keeper.home()
         # oslo.messaging's queue manager keeps files there, which must go with the lab.
@@ -211,4 +220,5 @@ class Controller:
             "ml2_type_vlan": {"network_vlan_ranges": "vlans:100:199"},
             "ml2_type_vxlan": {"vni_ranges": "1000:1999"},
         }
-        return "--config-file", write_ini(self.directory / "neutron.conf", merged(own, self.shared))
+        settings = with_plugins(merged(own, self.shared), self.plugins)
+        return "--config-file", write_ini(self.directory / "neutron.conf", settings)

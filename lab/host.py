@@ -10,6 +10,7 @@ from portwright.testing import Agent, Sandbox, SandboxError
 
 from .api import Resource
 from .controller import CABLES, TRANSPORT_URL, Controller
+from .plugins import plugin_environment
 from .processes import PATIENCE, Daemons, environment, merged, program, write_ini
 
 STOCK = "neutron-openvswitch-agent"
@@ -51,7 +52,8 @@ class Host:
         files = self.files()
         if name in (STOCK, PORTWRIGHT):
             prefix = self.prefix if name == PORTWRIGHT else ()
-            self.daemons.start(name, *prefix, program(name), *files, env=self.env)
+            plugins = plugin_environment(self._controller.plugins) if name == STOCK else {}
+            self.daemons.start(name, *prefix, program(name), *files, env=plugins | self.env)
             return
         # The router agent has extensions of its own under the same key.
         own = write_ini(self.box.directory / f"{name}.ini", {"agent": {"extensions": ""}})

@@ -46,7 +46,10 @@ def merged(*layers: Sections) -> dict[str, dict[str, object]]:
 def write_ini(path: Path, sections: Sections) -> Path:
     lines = []
     for section, values in sections.items():
-        lines += [f"[{section}]", *(f"{key} = {value}" for key, value in values.items())]
+        lines.append(f"[{section}]")
+        for key, value in values.items():
+            # An option that takes several values is written once for each.
+            lines += [f"{key} = {each}" for each in (value if isinstance(value, list) else [value])]
     path.write_text("\n".join([*lines, ""]))
     return path
 
