@@ -1,5 +1,6 @@
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -31,6 +32,7 @@ with Sandbox() as box:
     server.serve_dhcp({a.mac: a.ip})
     server.listen(80)
     client.run("sh", "-c", "setsid sleep 600 </dev/null >/dev/null 2>&1 &")
+    box.run("unshare", "--mount", "--net", "sh", "-c", "setsid sleep 600 <&- >&- 2>&- &")
     print(json.dumps({
         "uid": os.geteuid(),
         "datapath": box.datapath,
@@ -84,11 +86,36 @@ def test_a_sandbox_leaves_nothing_behind():
     assert set(Path("/proc/self/fd").iterdir()) <= descriptors
 
 
+def start_daemon(box):
+    """Start a process as Neutron's agents start dnsmasq: detached, in namespaces of its own."""
+    box.run("ip", "netns", "add", "qdhcp")
+    detach = "setsid sleep 600 <&- >&- 2>&- & echo $!"
+    return os.pidfd_open(int(box.run("ip", "netns", "exec", "qdhcp", "sh", "-c", detach).stdout))
+
+
+def has_ended(pidfd, within):
+    return bool(select.select([pidfd], [], [], within)[0])
+
+
+def test_a_daemon_in_namespaces_of_its_own_ends_with_its_sandbox_and_no_other():
+    with Sandbox() as other:
+        bystander = start_daemon(other)
+        with Sandbox() as box:
+            daemon = start_daemon(box)
+            assert not has_ended(daemon, within=0)
+        assert has_ended(daemon, within=30)
+        assert not has_ended(bystander, within=0)
+    assert has_ended(bystander, within=30)
+    os.close(daemon)
+    os.close(bystander)
+
+
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 def test_everything_dies_with_a_killed_owner(kill):
     with start_owner(sys.executable) as owner:
         directory = Path(json.loads(owner.stdout.readline())["directory"])
-        assert len(processes_of(directory)) == 5  # keeper, two OVS daemons, dnsmasq, sleep
+        # The keeper, two OVS daemons, dnsmasq and two sleeps. One that is in `exec` does not show.
+        wait_until(lambda: len(processes_of(directory)) == 6, "all the processes to run")
         kill(owner.pid, signal.SIGKILL)
     wait_until(lambda: not processes_of(directory), "the processes to end")
     assert not directory.exists()

@@ -3,8 +3,9 @@
 It runs as a script on the standard library alone, so that it starts in milliseconds. It makes
 network namespaces and sockets on request, which an unprivileged owner cannot do from outside.
 
-Every process of a sandbox shares the keeper's private mount namespace, and no other does. That is
-how the keeper knows which processes to end, however they were started and however the owner died.
+Every process of a sandbox has the keeper's private mount namespace, or a copy of it such as
+`ip netns exec` makes. So it has the keeper's own /run among its mounts, and no other process does.
+That is how the keeper knows which processes to end, however the owner died.
 """
 
 import contextlib
@@ -90,13 +91,24 @@ def _serve(channel: socket.socket, owner: int) -> None:
         _check(_libc.setns(home, _NEW_NET))
 
 
-def _kill_members() -> bool:
+def _is_member(process: Path, run: int) -> bool:
+    """Whether a process is in the sandbox whose /run is open as `run`."""
+    # A process that has changed its root may see none of its namespace's mounts.
+    with contextlib.suppress(PermissionError):
+        if (process / "ns/mnt").readlink() == Path("/proc/self/ns/mnt").readlink():
+            return True
+    device = os.fstat(run).st_dev
+    number = b"%d:%d" % (os.major(device), os.minor(device))
+    mounts = (process / "mountinfo").read_bytes().split(b"\n")[:-1]
+    return any(mount.split()[2] == number for mount in mounts)
+
+
+def _kill_members(run: int) -> bool:
     """Kill the sandbox's other processes, and tell whether there were any."""
-    ours = Path("/proc/self/ns/mnt").readlink()
     found = False
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if int(process.name) != os.getpid() and (process / "ns/mnt").readlink() == ours:
+            if int(process.name) != os.getpid() and _is_member(process, run):
                 os.kill(int(process.name), signal.SIGKILL)
                 found = True
     return found
@@ -110,12 +122,14 @@ def _main(channel: socket.socket, directory: str, rootless: bool) -> None:
         channel.recv(4096)
         channel.send(json.dumps(str(error)).encode())
         return
+    # While this is open, no other file system can be given its device number.
+    run = os.open("/run", os.O_PATH)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         with contextlib.suppress(ConnectionError):
             _serve(channel, owner)
     finally:
-        while _kill_members():
+        while _kill_members(run):
             select.select([], [], [], 0.002)
         shutil.rmtree(directory, ignore_errors=True)
 
