@@ -6,6 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-full test-properties test-guest-kernel test-kernel chaos fuzz lint bench picture tools venv
 .PHONY: test-multihost test-openstack test-neutron-releases demo-openstack bench-openstack openstack deb test-deb
+.PHONY: test-debian-13 bench-debian-13
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -92,6 +93,10 @@ lint: venv
 bench: tools venv
 	@scripts/system-packages bench
 	@$(BIN)/python -m bench $(ARGS)
+
+# The same targets with Open vSwitch 3.5 and OVN 25.03. ARGS reach the inner make in MAKEFLAGS.
+test-debian-13 bench-debian-13: %-debian-13:
+	@scripts/debian-13 make --no-print-directory $*
 
 picture: tools venv
 	@scripts/system-packages picture
