@@ -9,7 +9,7 @@ from .api import Api, ApiError
 from .cloud import Cloud, Vm, endpoint, tcp, udp
 from .host import PORTWRIGHT, STOCK, Host
 from .plugins import FWAAS, SFC, TAAS
-from .seeding import seed_ports, seed_rules
+from .seeding import seed_bindings, seed_ports, seed_rules
 from .traffic import Traffic
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Traffic",
     "Vm",
     "endpoint",
+    "seed_bindings",
     "seed_ports",
     "seed_rules",
     "tcp",

@@ -3,8 +3,9 @@
 No agent hears of these rows, so seed a group before any port of the agent's host uses it.
 """
 
+import json
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from ipaddress import IPv4Network
 
 from .api import Resource
@@ -49,6 +50,24 @@ def seed_ports(
     rows = [{"port_id": port["id"], "ip_address": ip, **place} for port, ip in pairs]
     _insert(controller, "ipallocations", rows)
     return [port | {"fixed_ips": [{"ip_address": ip}]} for port, ip in pairs]
+
+
+def seed_bindings(controller: Controller, network: Resource, hosts: Mapping[str, str]) -> None:
+    """Binds seeded ports, each to the host that `hosts` has for its id, and makes them active."""
+    ((segment,),) = controller.sql(
+        f"select id from networksegments where network_id = '{network['id']}'"
+    )
+    details = {"connectivity": "l2", "port_filter": True, "ovs_hybrid_plug": False}
+    binding = {"vif_type": "ovs", "vif_details": json.dumps(details)}
+    level = {"level": 0, "driver": "openvswitch", "segment_id": segment}
+    ids = ", ".join(map(_literal, hosts))
+    controller.sql(
+        f"delete from ml2_port_bindings where port_id in ({ids});"
+        f"update ports set status = 'ACTIVE' where id in ({ids})"
+    )
+    for table, fields in (("ml2_port_bindings", binding), ("ml2_port_binding_levels", level)):
+        rows = [{"port_id": id_, "host": host, **fields} for id_, host in hosts.items()]
+        _insert(controller, table, rows)
 
 
 def _with_attributes(controller: Controller, rows: Sequence[Row], type_: str) -> list[Row]:
