@@ -4,6 +4,8 @@ import pytest
 
 from portwright.testing import Sandbox
 
+pytest.register_assert_rewrite("tests.support")
+
 
 @pytest.fixture
 def sandbox():

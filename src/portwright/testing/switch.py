@@ -33,7 +33,11 @@ class SwitchDaemons:
 
     @property
     def pid(self) -> int:
-        return self._daemons["ovs-vswitchd"].pid
+        """That of `ovs-vswitchd`, also if a script such as `ovs-ctl` has started another."""
+        if self.is_running or not (control := _connect(self._rundir / "ovs-vswitchd.ctl")):
+            return self._daemons["ovs-vswitchd"].pid
+        with control:
+            return control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
 
     @property
     def is_running(self) -> bool:

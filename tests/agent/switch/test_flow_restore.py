@@ -42,6 +42,7 @@ class OvsCtl:
         pid = (box.rundir / "ovs-vswitchd.pid").read_text().strip()
         (control := box.rundir / "ovs-vswitchd.ctl").unlink(missing_ok=True)
         control.symlink_to(f"ovs-vswitchd.{pid}.ctl")
+        assert box.switch_pid == int(pid)  # A probe watches this process's sockets.
         return result.stdout + result.stderr
 
 
