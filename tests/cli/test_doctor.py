@@ -3,6 +3,9 @@
 import json
 import sys
 
+import pytest
+
+from portwright.agent.switch.requirements import cache_warning
 from portwright.cli.host_checks import judge_features, judge_version
 from tests.support.states import port, state
 
@@ -19,7 +22,9 @@ def doctor(sandbox, settings=""):
 
 
 def faults(checks):
-    return {name: check["result"] for name, check in checks.items() if check["result"] != "ok"}
+    """Leaves out the one check that depends on the machine's patch release of Open vSwitch."""
+    results = {name: check["result"] for name, check in checks.items() if name != "flow cache"}
+    return {name: result for name, result in results.items() if result != "ok"}
 
 
 def test_a_healthy_host_passes_and_is_left_as_it_was(sandbox, agent):
@@ -77,6 +82,28 @@ def test_an_old_version_and_a_missing_feature_are_noticed(sandbox):
     listing = sandbox.appctl("dpif/show-dp-features", sandbox.bridge)
     lacking = judge_features(listing.replace("CT orig tuple: Yes", "CT orig tuple: No"))
     assert (lacking.result, lacking.found) == ("failed", "the datapath lacks CT orig tuple")
+
+
+@pytest.mark.parametrize(
+    ("release", "fixed_in"),
+    [
+        *(("3.0.4", "3.0.5"), ("3.1.0", "3.1.3"), ("3.1.2-4.el9", "3.1.3")),
+        *((release, None) for release in ("3.0.5", "3.1.3", "3.1.10", "3.2.0", "3.10.0", "")),
+    ],
+)
+def test_only_userspace_releases_without_the_cache_fix_draw_a_warning(release, fixed_in):
+    text = f"ovs-vswitchd (Open vSwitch) {release}"
+    warning = cache_warning(text, "netdev")
+    assert f"{fixed_in} has the fix" in warning if fixed_in else warning is None
+    assert cache_warning(text, "system") is None
+
+
+def test_the_flow_cache_is_judged_by_the_running_switchs_release_and_datapath(sandbox):
+    sandbox.add_bridge()
+    check = doctor(sandbox).get("flow cache", {})
+    assert check.get("found") == cache_warning(sandbox.appctl("version"), sandbox.datapath)
+    assert check.get("result") != "failed"
+    assert "flow cache" not in doctor(sandbox, 'datapath = "system"')
 
 
 def test_hardware_offload_draws_a_warning_on_the_kernels_datapath(sandbox):

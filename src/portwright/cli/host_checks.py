@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from portwright.agent.config import Config
-from portwright.agent.switch.requirements import offload_warning, too_old, version_of
+from portwright.agent.switch.requirements import cache_warning, offload_warning, too_old, version_of
 from portwright.openflow import Connection, ProtocolError, Rejected
 from portwright.ovsdb import Bridge, Database, OvsdbError, appctl
 from portwright.ovsdb.notation import members, select
@@ -93,6 +93,9 @@ async def _check_switch(config: Config) -> AsyncIterator[Check]:
     datapath = config.datapath or (bridge.datapath_type if bridge else "system")
     offered = members(root["rows"][0]["datapath_types"]) if root["rows"] else []
     yield _check_datapath(datapath, offered)
+    if found := cache_warning(version.found, datapath):
+        remedy = "upgrade Open vSwitch, unless your distribution's package has that commit"
+        yield Check("flow cache", "warning", found, remedy)
     for row in root["rows"]:
         if found := offload_warning(dict(row["other_config"][1]), datapath):
             remedy = "make the groups of ports that need offloading stateless"

@@ -10,6 +10,8 @@ HOW_TO_START = (
     "--ovs-rundir or OVS_RUNDIR. `portwright demo` needs no switch of yours."
 )
 OLDEST_VERSION = (3, 0)
+# The first release of each series that has upstream commit 21410ff800cc. Later series all have it.
+_CACHE_FIXED_IN = {(3, 0): 5, (3, 1): 3}
 
 
 def version_of(text: str) -> tuple[int, int] | None:
@@ -26,6 +28,20 @@ def too_old(text: str) -> str | None:
         "Open vSwitch {}.{} lacks the OpenFlow 1.5 flow monitor, by which the agent notices "
         "changes to its flows; it came in {}.{}"
     ).format(*version, *OLDEST_VERSION)
+
+
+def cache_warning(text: str, datapath: str) -> str | None:
+    """Warns of a release whose userspace datapath can give one cached flow another's actions."""
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
+    if found is None or datapath == "system":
+        return None
+    major, minor, patch = map(int, found.groups())
+    if patch >= (fixed := _CACHE_FIXED_IN.get((major, minor), 0)):
+        return None
+    return (
+        f"the userspace datapath of Open vSwitch {found[0]} can pass a denied packet just after a "
+        f"change; {major}.{minor}.{fixed} has the fix (upstream commit 21410ff800cc)"
+    )
 
 
 def offload_warning(other_config: Mapping[str, str], datapath: str) -> str | None:

@@ -52,6 +52,8 @@ def preflight(
             print_line(f"unsupported: {line}", "red")
         for line in findings.changes:
             print_line(f"changes: {line}", "yellow")
+        for line in findings.warnings:
+            print_line(f"warning: {line}", "yellow")
         print_line(
             f"{counted(findings.ports, 'port')} on {setup.config.host}: "
             f"{len(findings.unsupported)} unsupported, {counted(len(findings.changes), 'change')}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from portwright.agent.config import Config
 from portwright.agent.errors import AgentError
-from portwright.agent.switch.requirements import offload_warning, why_unusable
+from portwright.agent.switch.requirements import cache_warning, offload_warning, why_unusable
 from portwright.neutron.config import log
 from portwright.neutron.config.broker import keep_off_the_agents_queues
 from portwright.neutron.config.files import Setup
@@ -29,6 +29,7 @@ class Findings:
     unsupported: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
     no_effect: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 async def preflight(setup: Setup, timeout: float) -> Findings:
@@ -40,6 +41,7 @@ async def preflight(setup: Setup, timeout: float) -> Findings:
     if settings.vif_edge not in (None, *usable_edges()):
         findings.unsupported.append(f"[portwright] vif_edge: no such edge: {settings.vif_edge}")
     findings.changes += filter(None, [offload_warning(found.other_config, config.datapath or "")])
+    findings.warnings += filter(None, [cache_warning(found.version, config.datapath or "system")])
     desired = DesiredState(config, settings, setup.adapters)
     desired.impose(read_policy(settings.policy_files))
     for interface in found.interfaces:
