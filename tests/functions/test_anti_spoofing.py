@@ -232,6 +232,14 @@ def test_a_shared_pair_mac_is_where_it_last_spoke(host):
     assert host.send(ROUTER, frames.udp(R, VIRTUAL, 9)) == {"b"}
 
 
+def test_a_pair_with_a_multicast_mac_grants_nothing_and_its_port_works(host):
+    cluster = Endpoint("03:bf:c0:00:02:07", VIRTUAL.ip)
+    host.load(open_group(), port("a", "open", **pairs(cluster.ip, mac=cluster.mac)))
+    assert host.send("a", frames.udp(A, R, 9)) == {ROUTER}
+    assert host.send(ROUTER, frames.udp(R, A, 9)) == {"a"}
+    assert not host.passes("a", frames.udp(cluster, R, 9))
+
+
 def test_macs_behind_an_unfiltered_port_are_learned_but_never_another_ports(host):
     nested = Endpoint("02:00:00:00:00:77", "10.0.0.77")
     unfiltered = (port(id_, port_security_enabled=False) for id_ in "ab")

@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2].resolve()
 SUITE = [
     *("tests/kernel/checks.py", "tests/functions", "tests/agent/dataplane/test_uplinks.py"),
     *("tests/pipeline/test_actions.py", "tests/pipeline/test_together.py"),
+    *("tests/agent/dataplane/test_tunnels.py", "tests/agent/switch/test_stale_devices.py"),
 ]
 MODULES = (
     *("virtio_pci", "9p", "9pnet_virtio", "overlay", "crc32c_generic"),
