@@ -13,7 +13,7 @@ EXPORTS = {
     "feature": "Context Feature Metric StateView SwitchPort",
     "neutron.adapter": """
         Adapter Cast ConfigError Context Event HostBinding LocalPort Lookup PortChanged Push Refused
-        Resource Resync StockSettings Unreachable retry segment_on
+        Resource Resync StockSettings Unreachable active_binding retry segment_on
     """,
     "pipeline": """
         Unclaimed CopyToCollector CopyToPeer CopyToSwitchPort PopVlan Enqueue

@@ -9,6 +9,7 @@ import pytest
 from lab.processes import write_ini
 from portwright.agent.config import Config
 from portwright.features.qos.neutron import QosAdapter
+from portwright.features.taas.neutron import TaasAdapter
 from portwright.neutron.adoption.adopt import check_host, mark_adoption, retire_stock
 from portwright.neutron.adoption.host import survey
 from portwright.neutron.config.stock import Settings
@@ -65,7 +66,10 @@ def test_a_forbidden_socket_is_not_blamed_on_a_stopped_switch(sandbox, socket):
 
 
 async def start(config, *, has_state, finish=True):
-    settings = Settings(reset_on_adoption=tuple(QosAdapter.reset_on_adoption.items()))
+    settings = Settings(
+        extension_bridges=tuple(TaasAdapter.stock_bridges.items()),
+        reset_on_adoption=tuple(QosAdapter.reset_on_adoption.items()),
+    )
     found = await survey(config)
     owner = await check_host(config, settings, found)
     await mark_adoption(config, settings, found, owner, has_state=has_state)
@@ -101,7 +105,7 @@ def run_start(rundir, datapath, has_state, finish):
     ],
     ids=["stock flows", "cut short", "stock host rebooted", "our restart", "our reboot"],
 )
-def test_only_an_adoption_lifts_limits_and_deletes_the_tunnel_bridge(
+def test_only_an_adoption_lifts_limits_and_deletes_the_stock_agents_bridges(
     sandbox, flow, cut_short, patched, adopted
 ):
     def started(finish=True):
@@ -112,8 +116,9 @@ def test_only_an_adoption_lifts_limits_and_deletes_the_tunnel_bridge(
     def limited():
         return sandbox.vsctl("get", "Interface", wire.name, "ingress_policing_burst").strip() == "9"
 
-    for bridge in ("br-int", "br-tun"):
+    for bridge in ("br-int", "br-tun", "br-tap"):
         sandbox.add_bridge(bridge)
+    patch(sandbox, ("br-int", "patch-int-tap"), ("br-tap", "patch-tap-int"))
     if patched:
         patch(sandbox, ("br-int", "patch-tun"), ("br-tun", "patch-int"))
     wire = sandbox.add_wire("guest")
@@ -127,6 +132,7 @@ def test_only_an_adoption_lifts_limits_and_deletes_the_tunnel_bridge(
     started()
     assert ("br-tun" in sandbox.vsctl("list-br"), limited()) == (not adopted, not adopted)
     assert has_queues(sandbox) is not adopted
+    assert ("-tap" in sandbox.vsctl("show")) is not adopted
     assert "portwright" not in sandbox.vsctl("get", "Bridge", "br-int", "external_ids")
 
 
@@ -136,6 +142,23 @@ def test_a_release_deletes_our_queues_and_no_others(sandbox, mark):
     add_queue(sandbox, sandbox.add_wire(None), mark, mark)
     sandbox.run(sys.executable, "-m", "portwright", "release", *files(sandbox))
     assert has_queues(sandbox) is mark.startswith("operator")
+
+
+def test_a_release_deletes_a_tap_mirrors_tunnel(sandbox):
+    """The stock agent would flood every network's broadcasts into it."""
+    agent = sandbox.start_agent()
+    mirror = {"remote_ip": "192.0.2.9", "mirror_type": "gre", "directions": {"IN": 1}}
+    agent.apply(
+        {
+            "networks": [{"id": "net"}],
+            "ports": [{"id": "a", "network_id": "net", "mac_address": A.mac}],
+            "tap_mirrors": [{"id": "span", "port_id": "a", **mirror}],
+        }
+    )
+    wait_until(lambda: "tm-" in sandbox.vsctl("list-ports", "br-int"), "the tunnel")
+    agent.stop()
+    sandbox.run(sys.executable, "-m", "portwright", "release", *files(sandbox))
+    assert "tm-" not in sandbox.vsctl("list-ports", "br-int")
 
 
 def test_a_released_bridge_stays_closed_when_the_stock_agent_names_its_controller(sandbox):

@@ -8,7 +8,7 @@ from portwright.pipeline import BoundPort
 
 from .functions import EgressTap, IngressTap, Service, Taps
 from .mirrors import tunnels_of
-from .objects import SIDES, CollectorHost, TapFlow, TapMirror, TapService
+from .objects import SIDES, TapFlow, TapMirror, TapService
 
 
 class Taas(Feature):
@@ -18,9 +18,10 @@ class Taas(Feature):
     """
 
     name = "taas"
-    kinds = (TapService, TapFlow, TapMirror, CollectorHost)
+    kinds = (TapService, TapFlow, TapMirror)
     functions = (EgressTap, IngressTap)
     on_by_default = True
+    neutron = "portwright.features.taas.neutron:TaasAdapter"
 
     def port_data(self, port: BoundPort, state: StateView) -> Taps | None:
         key = Port.section, port.id

@@ -104,13 +104,3 @@ class TapMirror(Object, frozen=True):
 
     def references(self) -> Mapping[Key, str]:
         return {("ports", self.port_id): "port_id"}
-
-
-class CollectorHost(Object, frozen=True):
-    """Where Neutron last said that the tap service with this id has its port."""
-
-    section = "tap_collector_hosts"
-    noun = "tap collector host"
-    in_files = False
-
-    host: str = ""

@@ -17,6 +17,7 @@ from portwright.neutron.adapter import (
     Refused,
     Resource,
     Unreachable,
+    active_binding,
     retry,
     segment_on,
 )
@@ -49,7 +50,7 @@ class TrunkAdapter(Adapter):
             return usual
         # A subport has one binding, so during a migration one of the two hosts is not named. It
         # is open wherever its parent is.
-        active = _active_binding(port)
+        active = active_binding(port)
         if not (segment := segment_on(port, active.get("host", ""))):
             return None
         return HostBinding(dict(active), segment, active["host"], arriving=True)
@@ -154,7 +155,7 @@ class _Reporter:
             self._reported = report
 
     def _needs_binding(self, port: Resource) -> bool:
-        is_here = _active_binding(port).get("host") == self._host
+        is_here = active_binding(port).get("host") == self._host
         is_bound = is_here and port.fields.get("device_owner") == _SUBPORT
         return not is_bound and self._asked.get(port.id) != port.revision
 
@@ -192,8 +193,3 @@ def _trunk_of(port: LocalPort, neutron: Lookup) -> Resource | None:
 
 def _subport_ids(trunk: Resource) -> list[str]:
     return [sub["port_id"] for sub in trunk.fields.get("sub_ports") or ()]
-
-
-def _active_binding(port: Resource) -> Mapping[str, Any]:
-    bindings = port.fields.get("bindings") or ()
-    return next((binding for binding in bindings if binding.get("status") == "ACTIVE"), {})

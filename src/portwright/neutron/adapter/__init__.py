@@ -7,7 +7,7 @@ from portwright.agent.errors import ConfigError
 from portwright.agent.retry import retry
 from portwright.neutron.errors import Refused, Unreachable
 from portwright.neutron.rpc.objects import Resource
-from portwright.neutron.sync.port_binding import HostBinding, LocalPort, segment_on
+from portwright.neutron.sync.port_binding import HostBinding, LocalPort, active_binding, segment_on
 
 from .base import Adapter, Cast, Context, Event, Lookup, PortChanged, Push, Resync, StockSettings
 
@@ -27,6 +27,7 @@ __all__ = [
     "Resync",
     "StockSettings",
     "Unreachable",
+    "active_binding",
     "retry",
     "segment_on",
 ]

@@ -90,6 +90,9 @@ class Context(Protocol):
         self, topic: str, method: str, version: str, namespace: str | None = None, /, **given: Any
     ) -> None: ...
 
+    async def pull(self, type_: str, /, **filters: Sequence[str]) -> Sequence[Resource]:
+        """Asks the server once for the objects with these values in their columns, on any host."""
+
     async def submit(self, put: Iterable[StateObject] = (), remove: Iterable[Key] = ()) -> None:
         """Stores and removes objects of the feature's kinds, other than the adapter's `kinds`."""
 
@@ -120,6 +123,9 @@ class Adapter:
     topics: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     # The starts of the names of the bridges that it looks after, such as "tbr-".
     bridge_prefixes: ClassVar[tuple[str, ...]] = ()
+    # The stock extension's own bridges, each with its patch port on the integration bridge. An
+    # adoption deletes them.
+    stock_bridges: ClassVar[Mapping[str, str]] = {}
     # Columns of each port's OVSDB rows, by table, that an adoption resets to these values.
     reset_on_adoption: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     # "module:Class" of what the ML2 mechanism driver makes, on the server, for this feature.

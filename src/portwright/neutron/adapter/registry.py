@@ -74,6 +74,10 @@ class Adapters:
         return tuple(start for each in self.enabled.values() for start in each.bridge_prefixes)
 
     @property
+    def stock_bridges(self) -> list[tuple[str, str]]:
+        return [pair for each in self.enabled.values() for pair in each.stock_bridges.items()]
+
+    @property
     def reset_on_adoption(self) -> list[tuple[str, Mapping[str, Any]]]:
         return [row for each in self.enabled.values() for row in each.reset_on_adoption.items()]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from portwright.agent.features.tasks import TimeShare, run_watched
 from portwright.agent.retry import retry
 from portwright.agent.sources import StateSink
 from portwright.model import Change, Key, State, StateObject, key_of
-from portwright.neutron.rpc.objects import Fields
+from portwright.neutron.rpc.objects import Fields, Resource
 from portwright.neutron.sync.adapted import CacheLookup
 from portwright.neutron.sync.desired_state import DesiredState
 from portwright.neutron.sync.port_binding import LocalPort
@@ -126,6 +126,9 @@ class AdapterTask:
         self, topic: str, method: str, version: str, namespace: str | None = None, /, **given: Any
     ) -> None:
         await self._server.call(topic, version, method, given, namespace=namespace, cast=True)
+
+    async def pull(self, type_: str, /, **filters: Sequence[str]) -> Sequence[Resource]:
+        return await self._server.pull(type_, **filters)
 
     async def submit(self, put: Iterable[StateObject] = (), remove: Iterable[Key] = ()) -> None:
         objects, keys = tuple(put), tuple(remove)

@@ -101,7 +101,12 @@ async def retire_stock(config: Config, settings: Settings) -> None:
     async with database_of(config) as database:
         (result,) = await database.transact(select("Bridge", named(config.bridge), "external_ids"))
         if any(_MARK in dict(row["external_ids"][1]) for row in result["rows"]):
-            await _remove_tunnel_bridge(database, settings, found)
+            for bridge, patch in settings.stock_bridges.items():
+                # A bridge of that name that is not patched to ours is someone else's.
+                if patch in found.others:
+                    await _remove_bridge(database, bridge, patch)
+                    kind = "tunnel" if bridge == settings.tunnel_bridge else "extension's"
+                    log.info("removed the %s bridge %s", kind, bridge)
             await _reset_columns(database, settings, found.interfaces)
             for rule in _STOCK_QUEUES:
                 await remove_queues(database, {"_type": rule}, {"type": rule})
@@ -116,18 +121,12 @@ async def retire_stock(config: Config, settings: Settings) -> None:
         (log.error if hybrid else log.debug)("iptables may still block hybrid ports: %s", error)
 
 
-async def _remove_tunnel_bridge(database: Database, settings: Settings, found: Survey) -> None:
-    """Until it goes, its ports, which each name one peer, take the packets that ours should get.
-
-    A bridge of that name that is not patched to ours is someone else's.
-    """
-    if settings.tunnel_patch not in found.others:
-        return
-    (result,) = await database.transact(select("Bridge", named(settings.tunnel_bridge), "_uuid"))
+async def _remove_bridge(database: Database, bridge: str, patch: str) -> None:
+    """Until it goes, its tunnels, which each name one peer, take packets that ours should get."""
+    (result,) = await database.transact(select("Bridge", named(bridge), "_uuid"))
     for row in result["rows"]:
         await database.transact(mutate("Open_vSwitch", [], ["bridges", "delete", row["_uuid"]]))
-        log.info("removed the tunnel bridge %s", settings.tunnel_bridge)
-    await database.delete_port(settings.tunnel_patch)
+    await database.delete_port(patch)
 
 
 async def _reset_columns(

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 from portwright import openflow
 from portwright.agent.config import Config
+from portwright.agent.dataplane.features import OWNER
 from portwright.agent.errors import AgentError
 from portwright.agent.retry import retry
 from portwright.agent.switch.requirements import too_old, why_unusable
@@ -35,13 +36,15 @@ class Survey:
     """The switch, as it was found.
 
     `interfaces` are those of the integration bridge that belong to a port, and `others` are the
-    names of the rest. `version` is empty if ovs-vswitchd does not answer, and `forbidden` says why
+    names of the rest. Of those, `of_features` are the ones that a feature made, such as a tap
+    mirror's tunnel. `version` is empty if ovs-vswitchd does not answer, and `forbidden` says why
     if that is for want of permission.
     """
 
     bridges: Mapping[str, Bridge]
     interfaces: tuple[Interface, ...]
     others: frozenset[str]
+    of_features: frozenset[str]
     capabilities: dict[str, list[str]]
     other_config: Mapping[str, str]
     version: str
@@ -54,9 +57,9 @@ class Survey:
     def strangers(self, config: Config, settings: Settings) -> list[str]:
         """The interfaces that neither a port nor an agent accounts for."""
         patches = (patch_name("int-", name) for name in config.uplinks.bridge_mappings.values())
-        return sorted(
-            self.others - {config.bridge, settings.tunnel_patch, *tunnel_names(), *patches}
-        )
+        stock = settings.stock_bridges.values()
+        ours = config.bridge, *tunnel_names(), *patches, *self.of_features
+        return sorted(self.others.difference(stock, ours))
 
     def obstacles(self, config: Config, settings: Settings) -> list[str]:
         """Why the agent cannot take this switch over."""
@@ -142,10 +145,12 @@ async def survey(config: Config) -> Survey:
         forbidden = why_unusable(config.ovs_rundir / "ovs-vswitchd.*.ctl", error)
     except (OvsdbError, TimeoutError):
         pass  # The engine waits for a switch that is still starting.
+    others = [i for i in seen.values() if i and i.iface_id is None]
     return Survey(
         bridges,
         interfaces=tuple(i for i in seen.values() if i and i.iface_id is not None),
-        others=frozenset(name for name, i in seen.items() if i and i.iface_id is None),
+        others=frozenset(i.name for i in others),
+        of_features=frozenset(i.name for i in others if OWNER in i.external_ids),
         capabilities={key: members(row[key]) for row in result["rows"] for key in columns},
         other_config={k: v for row in result["rows"] for k, v in row["other_config"][1]},
         version=version,

@@ -95,7 +95,8 @@ async def release(config: Config, settings: Settings) -> ReleaseCheck:
                 return check
             await _name_stock_controller(database, config, settings)
             await _close_bridges(database, config)
-            for name in tunnel_names():
+            # The stock agent would take any of these for a trunk to every network.
+            for name in (*tunnel_names(), *found.of_features):
                 await database.delete_port(name)
             await remove_own_queues(database, config.bridge)
             await _park_untagged(database, found.interfaces)

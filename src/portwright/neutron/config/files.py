@@ -57,6 +57,7 @@ def read_setup(arguments: Sequence[str]) -> Setup:
     settings = replace(
         stock.settings(),
         feature_bridges=adapters.bridge_prefixes,
+        extension_bridges=tuple(adapters.stock_bridges),
         reset_on_adoption=tuple(adapters.reset_on_adoption),
     )
     return Setup(config, settings, unsupported, cfg.CONF, stock, adapters)

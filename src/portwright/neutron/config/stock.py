@@ -46,9 +46,15 @@ class Settings:
     provider_projects: frozenset[str] = frozenset()
     policy_files: tuple[Path, ...] = ()
     vif_edge: str | None = None
-    # From the features' adapters: `Adapter.bridge_prefixes` and `Adapter.reset_on_adoption`.
+    # From the features' adapters: their `bridge_prefixes`, `stock_bridges` and `reset_on_adoption`.
     feature_bridges: tuple[str, ...] = ()
+    extension_bridges: tuple[tuple[str, str], ...] = ()
     reset_on_adoption: tuple[tuple[str, Mapping[str, Any]], ...] = ()
+
+    @property
+    def stock_bridges(self) -> dict[str, str]:
+        """The bridges that only the stock agent uses, each with its patch port on ours."""
+        return {self.tunnel_bridge: self.tunnel_patch, **dict(self.extension_bridges)}
 
 
 class Stock:
