@@ -23,6 +23,7 @@ class Host:
 
     def __init__(self, cleanup: ExitStack, controller: Controller, name: str, number: int) -> None:
         self.name = name
+        self.number = number
         self.tunnel_ip = f"198.19.0.{number}"
         self.box = box = cleanup.enter_context(Sandbox())
         if box.datapath != "netdev":
