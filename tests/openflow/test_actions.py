@@ -20,6 +20,7 @@ from tests.openflow.test_match import CASES as FIELD_CASES
 from tests.openflow.test_match import sample
 
 CONTEXT = [f.ETH_TYPE.eq(0x0800), f.VLAN_VID.eq(0x1000, 0x1000)]
+MPLS = [f.ETH_TYPE.eq(0x8847)]
 ZONE = Bits(f.XREGS[1], 40, 16)
 SPECS = (
     a.LearnMatch(Bits(f.ETH_DST, 0, 48), Bits(f.ETH_SRC, 0, 48)),
@@ -53,6 +54,9 @@ CASES = [
     (a.Controller(b"four", meter=1),),
     (a.PushVlan(), a.SetField(f.VLAN_VID, 0x1005)),
     (a.PopVlan(),),
+    (a.PopMpls(0x0800),),
+    (a.Multipath(ZONE, ports=True), a.Multipath(Bits(f.XREGS[3], 5, 7), ports=False)),
+    (a.Note(b"why"), a.Note(b"sixsix"), a.Note(b"a longer reason")),
     (a.Learn(9, 5, 0xAB, SPECS),),
     (a.Learn(9, 5, 0, SPECS, hard_timeout=300, limit=99),),
 ]
@@ -72,7 +76,7 @@ def test_every_action_has_a_case():
 def test_action_means_the_same_to_the_switch(bridge, actions):
     group, meter = GroupSpec("all", ()), MeterSpec(10, 0, packets=True)
     bridge.send(put_group(1, group.encode()), add_meter(1, meter.encode()))
-    bridge.check_flow(CONTEXT, actions)
+    bridge.check_flow(MPLS if a.PopMpls in map(type, actions) else CONTEXT, actions)
 
 
 def test_resubmit_with_the_original_tuple(bridge):

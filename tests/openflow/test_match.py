@@ -32,6 +32,7 @@ CONTEXTS = {
         *(f.TUN_IPV6_SRC, f.TUN_IPV6_DST),
     ),
     (f.VLAN_VID.eq(0x1000, 0x1000),): (f.VLAN_PCP,),
+    (f.ETH_TYPE.eq(0x8847),): (f.MPLS_LABEL,),
     (IPV4,): (f.IPV4_SRC, f.IPV4_DST, f.IP_PROTO, f.IP_DSCP, f.IP_ECN, f.IP_TTL, f.IP_FRAG),
     (IPV6,): (f.IPV6_SRC, f.IPV6_DST, f.IP_PROTO, f.IP_DSCP, f.IP_ECN, f.IP_TTL, f.IP_FRAG),
     (IPV4, f.IP_PROTO.eq(6)): (f.TCP_SRC, f.TCP_DST, f.TCP_FLAGS),

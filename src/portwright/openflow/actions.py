@@ -321,6 +321,52 @@ class PopVlan(Action):
 
 
 @dataclass(frozen=True, slots=True)
+class PopMpls(Action):
+    """Removes the outer MPLS label, and gives the frame this ethertype. Needs a match on MPLS."""
+
+    ethertype: int
+
+    def encode(self) -> bytes:
+        return _tlv(20, pack("!H", self.ethertype))
+
+    def __str__(self) -> str:
+        return f"pop_mpls:{self.ethertype:#06x}"
+
+
+@dataclass(frozen=True, slots=True)
+class Multipath(Action):
+    """Fills up to 16 bits with a hash that is the same for both directions of a connection.
+
+    It covers the IP addresses, and with `ports` also the protocol and its ports.
+    """
+
+    dst: Bits
+    ports: bool
+
+    def encode(self) -> bytes:
+        dst, hashed = self.dst, 3 if self.ports else 6
+        place = pack("!HI", dst.offset << 6 | dst.width - 1, dst.field.nxm_header)
+        return _nicira(10, pack("!H6xH6x", hashed, (1 << dst.width) - 1) + place)
+
+    def __str__(self) -> str:
+        hashed = "symmetric_l3l4+udp" if self.ports else "symmetric_l3"
+        return f"multipath({hashed},0,modulo_n,{1 << self.dst.width},0,{self.dst})"
+
+
+@dataclass(frozen=True, slots=True)
+class Note(Action):
+    """Does nothing. Dumps and traces show its bytes, padded with zeros."""
+
+    data: bytes
+
+    def encode(self) -> bytes:
+        return _nicira(8, self.data)
+
+    def __str__(self) -> str:
+        return f"note:{self.data.hex('.')}"
+
+
+@dataclass(frozen=True, slots=True)
 class SetQueue(Action):
     """Chooses the queue for later outputs. The choice holds across a patch port."""
 

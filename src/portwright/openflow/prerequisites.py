@@ -36,6 +36,7 @@ _IP = _one_of("IPv4 or IPv6 (eth_type)", f.ETH_TYPE, 0x0800, 0x86DD)
 _IPV4 = _one_of("IPv4 (eth_type=0x800)", f.ETH_TYPE, 0x0800)
 _IPV6 = _one_of("IPv6 (eth_type=0x86dd)", f.ETH_TYPE, 0x86DD)
 _ARP = _one_of("ARP (eth_type=0x806)", f.ETH_TYPE, 0x0806, 0x8035)
+_MPLS = _one_of("MPLS (eth_type=0x8847)", f.ETH_TYPE, 0x8847, 0x8848)
 _TCP = _one_of("TCP (ip_proto=6)", f.IP_PROTO, 6)
 _UDP = _one_of("UDP (ip_proto=17)", f.IP_PROTO, 17)
 _SCTP = _one_of("SCTP (ip_proto=132)", f.IP_PROTO, 132)
@@ -56,6 +57,7 @@ _NEEDS = {
     field: needs
     for fields, needs in (
         ((f.VLAN_PCP,), (_TAGGED,)),
+        ((f.MPLS_LABEL,), (_MPLS,)),
         ((f.IP_PROTO, f.IP_DSCP, f.IP_ECN, f.IP_TTL, f.IP_FRAG), (_IP,)),
         ((f.IPV4_SRC, f.IPV4_DST), (_IPV4,)),
         ((f.IPV6_SRC, f.IPV6_DST), (_IPV6,)),

@@ -161,6 +161,32 @@ class PopVlan(Struct, frozen=True):
     """Removes the outer VLAN tag. The flow must match a tagged frame."""
 
 
+class PopMpls(Struct, frozen=True):
+    """Removes the outer MPLS label, and leaves a frame of this ethertype.
+
+    Filters do not look inside MPLS, so only an ingress function before them may do this.
+    """
+
+    ethertype: int
+
+
+class Hash(Struct, frozen=True):
+    """Fills an own register of up to 16 bits with a hash of the packet's connection.
+
+    Unlike the choice of a `Spread`, it is the same in both directions and on every host. Without
+    `ports`, only the two IP addresses count.
+    """
+
+    target: Register
+    ports: bool = True
+
+
+class Note(Struct, frozen=True):
+    """Does nothing to the packet. `explain` prints the function's name and then this text."""
+
+    text: str
+
+
 class Learn(Struct, frozen=True):
     """Adds a flow to one of the function's `Learned` tables.
 

@@ -14,6 +14,7 @@ MULTICAST: Term = fields.ETH_DST.eq(1 << 40, 1 << 40)
 UNTAGGED: Term = fields.VLAN_VID.eq(0)
 TAGGED: Term = fields.VLAN_VID.eq(fields.VLAN_PRESENT, fields.VLAN_PRESENT)
 
+_SOURCE_PORTS = {TCP: fields.TCP_SRC, UDP: fields.UDP_SRC, SCTP: fields.SCTP_SRC}
 _DESTINATION_PORTS = {TCP: fields.TCP_DST, UDP: fields.UDP_DST, SCTP: fields.SCTP_DST}
 
 
@@ -38,7 +39,16 @@ def to_prefix(prefix: Prefix) -> list[Term]:
 
 def to_ports(protocol: int, low: int, high: int) -> list[list[Term]]:
     """The matches, one for each flow, that cover a range of TCP, UDP or SCTP destination ports."""
-    field, named = _DESTINATION_PORTS[protocol], (fields.IP_PROTO, protocol, 0xFF)
+    return _port_range(_DESTINATION_PORTS[protocol], protocol, low, high)
+
+
+def from_ports(protocol: int, low: int, high: int) -> list[list[Term]]:
+    """The same for a range of source ports."""
+    return _port_range(_SOURCE_PORTS[protocol], protocol, low, high)
+
+
+def _port_range(field: fields.Field, protocol: int, low: int, high: int) -> list[list[Term]]:
+    named = fields.IP_PROTO, protocol, 0xFF
     if low == high:
         return [[named, field.eq(low)]]
     return [[named, field.eq(value, mask)] for value, mask in port_masks(low, high)]

@@ -17,6 +17,7 @@ from .flows import name_terms
 _STEP = re.compile(r"^( *)(\d+)\. (?:No match\.?|(.*?),? ?priority (\d+).*)$", re.MULTILINE)
 _REGISTER = re.compile(r"reg(\d+)=(\w+)(?:/(\w+))?")
 _WRITE = re.compile(r"set_field:(\S+)->(?!xreg|ct_|in_port)(\w+)")
+_NOTE = re.compile(r"note:([0-9a-f.]+)")
 _PEER = re.compile(r"set_field:(\S+)->tun_(?:ipv6_)?dst")
 
 
@@ -114,6 +115,9 @@ def _is_stage(manager: Manager, table: AnyTable) -> bool:
 
 
 def _effects(owner: str, step: Step) -> Iterator[str]:
+    for note in _NOTE.findall(step.actions):
+        text = bytes.fromhex(note.replace(".", "")).rstrip(b"\0").decode(errors="replace")
+        yield f"{owner} {text}"
     for value, field in _WRITE.findall(step.actions):
         yield f"{owner} sets {field} to {value}"
     if "controller(" in step.actions:

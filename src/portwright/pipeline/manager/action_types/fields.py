@@ -5,29 +5,35 @@ from collections.abc import Sequence
 from portwright.openflow import Term, missing_prerequisite
 from portwright.openflow import actions as wire
 from portwright.openflow.fields import (
+    ETH_TYPE,
+    MPLS_LABEL,
     VLAN_PCP,
     VLAN_PRESENT,
     VLAN_VID,
     Field,
 )
 from portwright.pipeline.actions import (
+    Hash,
     Learn,
     Move,
     Place,
     Pop,
+    PopMpls,
     PopVlan,
     Push,
     Set,
 )
 from portwright.pipeline.errors import FlowError
-from portwright.pipeline.function import Function
+from portwright.pipeline.function import INGRESS, Function
 from portwright.pipeline.manager.format import describe_term
 from portwright.pipeline.manager.resolver import Resolver
 from portwright.pipeline.manager.validate import check_read, check_transfer, check_write
 from portwright.pipeline.tables import (
     AnyTable,
+    Label,
     Learned,
     Register,
+    Slot,
 )
 
 from .base import ActionType, first_unmet
@@ -128,6 +134,42 @@ class _PopVlan(ActionType[PopVlan]):
     def unmet(self, action: PopVlan, match: Sequence[Term]) -> str | None:
         untagged = missing_prerequisite(match, VLAN_PCP)
         return untagged and "PopVlan needs a match on a VLAN tag"
+
+
+class _PopMpls(ActionType[PopMpls]):
+    """The handling of `PopMpls`."""
+
+    def check(self, action: PopMpls, function: Function, table: AnyTable) -> None:
+        if (function.direction, function.slot) != (INGRESS, Slot.PREFILTER):
+            raise FlowError("only an ingress prefilter may PopMpls, so that filters see the packet")
+
+    def link(self, action: PopMpls, resolver: Resolver) -> Sequence[wire.Action]:
+        return [wire.PopMpls(ETH_TYPE.eq(action.ethertype)[1])]
+
+    def text(self, action: PopMpls) -> str:
+        return "remove the MPLS label"
+
+    def writes(self, action: PopMpls) -> Sequence[Place]:
+        return [MPLS_LABEL, ETH_TYPE]
+
+
+class _Hash(ActionType[Hash]):
+    """The handling of `Hash`."""
+
+    def check(self, action: Hash, function: Function, table: AnyTable) -> None:
+        target = action.target
+        if not isinstance(target, Register) or isinstance(target, Label) or target.bits > 16:
+            raise FlowError(f"a Hash fills a Register of at most 16 bits, not {target!r}")
+        check_write(function, target)
+
+    def link(self, action: Hash, resolver: Resolver) -> Sequence[wire.Action]:
+        return [wire.Multipath(resolver.bits(action.target), action.ports)]
+
+    def text(self, action: Hash) -> str:
+        return f"hash the {'connection' if action.ports else 'addresses'} into {action.target.name}"
+
+    def writes(self, action: Hash) -> Sequence[Place]:
+        return [action.target]
 
 
 class _Learn(ActionType[Learn]):
