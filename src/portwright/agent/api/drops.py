@@ -5,11 +5,12 @@ from typing import cast
 
 from msgspec import Struct
 
-from portwright.agent.engine import Engine
 from portwright.agent.watch.counters import DROP_COUNTERS
 from portwright.model import Direction
 from portwright.openflow import Term, decode_match, split_key
 from portwright.pipeline import PORT
+
+from .view import View
 
 # A status or a scrape must still be answered while the switch hangs.
 _TIMEOUT = 2.0
@@ -24,10 +25,10 @@ class DropCount(Struct, frozen=True):
     packets: int
 
 
-async def drop_counts(engine: Engine, port: str | None = None) -> list[DropCount] | None:
+async def drop_counts(agent: View, port: str | None = None) -> list[DropCount] | None:
     """The counts that are not zero, of one port or all. `None` if the switch does not answer."""
-    connection, manager = engine.connection, engine.manager
-    if connection is None or not (engine.switch_answers and engine.in_control.is_set()):
+    connection, manager = agent.connection, agent.manager
+    if connection is None or not (agent.switch_answers and agent.in_control.is_set()):
         return None
     match: list[Term] = []
     if port is not None:

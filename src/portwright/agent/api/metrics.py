@@ -1,4 +1,4 @@
-"""Prometheus metrics. Gauges are read from the engine at each scrape, and cost nothing between."""
+"""Prometheus metrics. Gauges are read from the agent at each scrape, and cost nothing between."""
 
 import logging
 from collections import Counter
@@ -13,13 +13,13 @@ from prometheus_client.registry import Collector
 
 from portwright.agent.config import listen_address
 from portwright.agent.dataplane.planner import Phase
-from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.agent.health import SourceLink
 from portwright.agent.switch.port_status import PortStatus
 
 from .drops import DropCount, drop_counts
 from .status import phase_of, queue
+from .view import View
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
@@ -27,43 +27,43 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 class _Readings(Collector):
     """The gauges and counters that are read from the agent at each scrape."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, agent: View) -> None:
+        self._agent = agent
         # These come from the switch, so each scrape fetches them beforehand.
         self.drops: list[DropCount] = []
 
     def collect(self) -> Iterator[Metric]:
-        engine = self._engine
-        phases = Counter[str](phase_of(engine, id_) for id_ in engine.planner.ports)
+        agent = self._agent
+        phases = Counter[str](phase_of(agent, id_) for id_ in agent.planner.ports)
         ports = GaugeMetricFamily("portwright_ports", "This host's ports.", labels=["phase"])
         for phase in (*get_args(Phase), "external"):
             ports.add_metric([phase], phases[phase])
         yield ports
-        layout, sizes = engine.manager.layout, engine.manager.compiler.flows.sizes()
+        layout, sizes = agent.manager.layout, agent.manager.compiler.flows.sizes()
         flows = GaugeMetricFamily("portwright_flows", "Flows in its tables.", labels=["function"])
         for name, function in layout.functions.items():
             flows.add_metric(
                 [name], sum(sizes[layout.numbers[t]] for t in layout.tables_of(function))
             )
         yield flows
-        full_zones = engine.reconciler.zones.full
-        switch = engine.reconciler.liveness.check()
+        full_zones = agent.reconciler.zones.full
+        switch = agent.reconciler.liveness.check()
         for name, text, value in (
-            *_source_readings(engine.source),
-            ("queue_depth", "Rules and members in the deferred queue.", queue(engine)["pending"]),
+            *_source_readings(agent.source),
+            ("queue_depth", "Rules and members in the deferred queue.", queue(agent)["pending"]),
             ("ports_at_connection_limit", "Ports within 5% of it.", len(full_zones)),
-            ("quarantined", "Failures of functions.", len(list(engine.manager.quarantine))),
+            ("quarantined", "Failures of functions.", len(list(agent.manager.quarantine))),
             ("switch_connected", "1 while the agent controls the bridge.", switch.connected),
         ):
             yield GaugeMetricFamily(f"portwright_{name}", text, value=value)
-        repairs = engine.drift.repairs
+        repairs = agent.drift.repairs
         yield CounterMetricFamily("portwright_repairs", "Foreign changes put right.", value=repairs)
         labels = ["port", "direction", "reason"]
         drops = CounterMetricFamily("portwright_dropped_packets", "Packets dropped.", labels=labels)
         for count in self.drops:
             drops.add_metric([count.port, count.direction, count.reason], count.packets)
         yield drops
-        for feature, running in engine.features.items():
+        for feature, running in agent.features.items():
             for name, text, reading, counter in running.metrics():
                 family = CounterMetricFamily if counter else GaugeMetricFamily
                 yield family(f"portwright_{feature}_{name}".replace("-", "_"), text, value=reading)
@@ -91,10 +91,10 @@ class _ErrorCounter(logging.Handler):
 class Metrics:
     """The agent's Prometheus registry, and the route that serves it."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, agent: View) -> None:
+        self._agent = agent
         self._registry = registry = prometheus.CollectorRegistry()
-        self._readings = _Readings(engine)
+        self._readings = _Readings(agent)
         registry.register(self._readings)
         prometheus.ProcessCollector(registry=registry)
         self._until = {
@@ -120,10 +120,10 @@ class Metrics:
         app.add_routes(self.routes())
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
-        self._engine.records.listeners.append(self._port_changed)
+        self._agent.records.listeners.append(self._port_changed)
         logging.getLogger().addHandler(self._errors)
         try:
-            if (address := self._engine.config.metrics_listen) is not None:
+            if (address := self._agent.config.metrics_listen) is not None:
                 try:
                     await web.TCPSite(runner, *listen_address(address)).start()
                 except OSError as error:
@@ -132,11 +132,11 @@ class Metrics:
             yield
         finally:
             logging.getLogger().removeHandler(self._errors)
-            self._engine.records.listeners.remove(self._port_changed)
+            self._agent.records.listeners.remove(self._port_changed)
             await runner.cleanup()
 
     async def _scrape(self, request: web.Request) -> web.Response:
-        self._readings.drops = await drop_counts(self._engine) or []
+        self._readings.drops = await drop_counts(self._agent) or []
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=prometheus.generate_latest(self._registry), headers=headers)
 
