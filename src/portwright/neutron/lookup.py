@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from portwright.agent.api.lookup import as_address, as_mac
 from portwright.agent.errors import AgentError
+from portwright.agent.health import Link
 from portwright.agent.sources import CloudPort
 from portwright.model import AddressGroup, Port, SecurityGroup, salvage
 
@@ -28,8 +29,9 @@ _ROUTER_OWNERS = [
 class NeutronLookup:
     """The agent's `Cloud`, over Neutron's RPC."""
 
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: "Server", link: Link) -> None:
         self._server = server
+        self._link = link
 
     async def find_ports(self, word: str) -> list[CloudPort]:
         if address := as_address(word):
@@ -48,7 +50,7 @@ class NeutronLookup:
         if not (ids := port.security_groups):
             return []
         pull = self._server.pull
-        async with _asking():
+        async with self._asking():
             # With `fields`, the server leaves a group's rules out of its header.
             headers = await pull(GROUP, id=ids, fields=["id"])
             rules = await pull(RULE, security_group_id=ids, fields=["id"])
@@ -68,16 +70,18 @@ class NeutronLookup:
 
     async def _ports(self, filters: Fields) -> list[CloudPort]:
         """The server offers this call for its metadata agents, with the REST API's filters."""
-        async with _asking():
+        async with self._asking():
             found = await self._server.call("q-plugin", "1.0", "get_ports", {"filters": filters})
         ports = ((salvage(Port.section, raw), raw.get("status") == "ACTIVE") for raw in found)
         return [CloudPort(port, active) for port, active in ports if isinstance(port, Port)]
 
-
-@asynccontextmanager
-async def _asking() -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(_TIMEOUT):
-            yield
-    except (TimeoutError, Unreachable, Refused) as error:
-        raise AgentError(f"Neutron does not answer ({str(error) or 'timed out'})") from None
+    @asynccontextmanager
+    async def _asking(self) -> AsyncIterator[None]:
+        """During a known outage it fails at once, so that no command waits for the timeout."""
+        if not self._link.connected:
+            raise AgentError("Neutron does not answer")
+        try:
+            async with asyncio.timeout(_TIMEOUT):
+                yield
+        except (TimeoutError, Unreachable, Refused) as error:
+            raise AgentError(f"Neutron does not answer ({str(error) or 'timed out'})") from None

@@ -77,7 +77,7 @@ class Source:
         self._wake, self._gap, self._in_sync = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._spread = 0.0
         self._health = SourceLink("Neutron", lambda: self._reporter.unsent)
-        engine.attach(self._health, NeutronLookup(server))
+        engine.attach(self._health, NeutronLookup(server, self._health))
         self._desired = desired = DesiredState(engine.config, settings, adapters)
         self._cache = desired.cache
         self._fetcher = Fetcher(server, self._cache, engine.config, self._wake.set)
