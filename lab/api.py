@@ -4,8 +4,9 @@ import http.client
 import json
 import socket
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from portwright.testing import SandboxError, wait_until
 
@@ -13,32 +14,50 @@ from .processes import PATIENCE
 
 PORT = 9696
 # The lab has no Keystone, and we stand in for Nova too, which binds ports as a service.
-_HEADERS = {"Content-Type": "application/json", "X-User-Id": "lab", "X-Roles": "admin,service"}
+_HEADERS = {"X-User-Id": "lab", "X-Roles": "admin,service"}
 Resource = dict[str, Any]
 
 
 class ApiError(SandboxError):
-    """Neutron refused a request."""
+    """A service refused a request."""
 
 
 class Api:
-    """Collections are named as in a URL: `ports`, `security-groups`, `qos/policies`."""
+    """A REST client, for Neutron unless `url` names another service.
 
-    def __init__(self, make_socket: Callable[[int, int], socket.socket]) -> None:
+    Collections are named as in a URL: `ports`, `security-groups`, `qos/policies`.
+    """
+
+    def __init__(
+        self,
+        make_socket: Callable[[int, int], socket.socket],
+        url: str = f"http://127.0.0.1:{PORT}/v2.0",
+        headers: Mapping[str, str] = _HEADERS,
+    ) -> None:
         self._make_socket = make_socket
+        self._url = urlsplit(url)
+        self._headers = headers
 
     def request(self, method: str, path: str, body: object = None) -> Any:
-        connection = http.client.HTTPConnection("127.0.0.1", PORT)
+        data = None if body is None else json.dumps(body).encode()
+        _, text = self.exchange(method, path, data)
+        return json.loads(text) if text else None
+
+    def exchange(
+        self, method: str, path: str, data: bytes | None, content_type: str = "application/json"
+    ) -> tuple[http.client.HTTPMessage, bytes]:
+        """Returns the reply's headers and its body."""
+        connection = http.client.HTTPConnection(self._url.netloc)
         with self._make_socket(socket.AF_INET, socket.SOCK_STREAM) as connection.sock:
             connection.sock.settimeout(PATIENCE)
-            connection.sock.connect(("127.0.0.1", PORT))
-            data = None if body is None else json.dumps(body)
-            connection.request(method, f"/v2.0/{path}", data, _HEADERS)
+            connection.sock.connect((connection.host, connection.port))
+            headers = {"Content-Type": content_type, **self._headers}
+            connection.request(method, f"{self._url.path}/{path}", data, headers)
             with connection.getresponse() as response:
                 text = response.read()
         if response.status >= http.client.BAD_REQUEST:
             raise ApiError(f"{method} {path}: {response.status} {text.decode()}")
-        return json.loads(text) if text else None
+        return response.headers, text
 
     def create(self, collection: str, fields: Resource) -> Resource:
         noun = _noun(collection)
