@@ -15,8 +15,8 @@ from portwright.model import (
     Subnet,
     encode_document,
     encode_option,
+    parse_document_leniently,
     read_documents,
-    salvage_document,
 )
 from portwright.openflow import (
     ProtocolError,
@@ -79,7 +79,7 @@ def ovsdb(data):
 
 def state(data):
     with suppress(InvalidState):
-        salvage_document(data)
+        parse_document_leniently(data)
     try:
         objects = read_documents([("fuzzed", data)]).objects
     except InvalidState as error:

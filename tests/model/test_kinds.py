@@ -23,9 +23,9 @@ from portwright.model import (
     encode_document,
     json_schema,
     kinds,
+    parse_leniently,
     read_documents,
     register_kind,
-    salvage,
 )
 
 
@@ -103,11 +103,11 @@ def test_an_error_has_its_file_line_and_field(line, message):
     assert str(raised.value) == message
 
 
-def test_salvage_makes_an_object_with_a_fault():
-    assert salvage("detours", {"id": "d", "side": "OUT", "other": 1}) == Detour(
+def test_a_lenient_parse_makes_an_object_with_a_fault():
+    assert parse_leniently("detours", {"id": "d", "side": "OUT", "other": 1}) == Detour(
         "d", "", "OUT", fault="network_id: is required"
     )
-    value = salvage("detours", {"id": "d", "network_id": "n", "side": "OUT"})
+    value = parse_leniently("detours", {"id": "d", "network_id": "n", "side": "OUT"})
     assert value.fault == "prefixes: is required for side OUT"
 
 

@@ -14,7 +14,7 @@ from portwright.model import (
     State,
     check_change,
     limits,
-    salvage,
+    parse_leniently,
 )
 from tests.model.reading import read, with_port
 
@@ -155,9 +155,9 @@ def test_half_a_million_rules_are_within_the_limits():
     assert refusal(state) == ""
 
 
-def test_a_salvaged_group_past_a_limit_has_a_fault_and_no_rules():
+def test_a_leniently_parsed_group_past_a_limit_has_a_fault_and_no_rules():
     rules = [{"direction": "egress"}] * (limits.MAX_RULES_PER_GROUP + 1)
-    group = salvage("security_groups", {"id": "g", "security_group_rules": rules})
+    group = parse_leniently("security_groups", {"id": "g", "security_group_rules": rules})
     assert "the limit of" in group.fault
     assert group.rules == ()
 

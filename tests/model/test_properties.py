@@ -12,9 +12,9 @@ from portwright.model import (
     TYPES,
     InvalidState,
     encode_document,
-    salvage,
-    salvage_document,
-    salvage_rule,
+    parse_document_leniently,
+    parse_leniently,
+    parse_rule_leniently,
 )
 from portwright.model.statefile.plain_rules import as_plain, read_plain
 from portwright.model.statefile.sections import record_of
@@ -102,7 +102,7 @@ def test_the_shortcut_takes_a_canonical_rule():
 @given(st.ip_addresses(), st.integers(1, 32), st.booleans())
 def test_prefixes_mean_what_the_standard_library_says(address, length, exploded):
     text = f"{address.exploded if exploded else address}/{length * (address.max_prefixlen // 32)}"
-    rule = salvage_rule({"direction": "egress", "remote_ip_prefix": text})
+    rule = parse_rule_leniently({"direction": "egress", "remote_ip_prefix": text})
     assert ipaddress.ip_network(rule.remote_ip_prefix) == ipaddress.ip_network(text, strict=False)
     assert rule.ethertype == f"IPv{address.version}"
 
@@ -119,12 +119,12 @@ def objects(draw):
 
 @settings(seeded, max_examples=1000)
 @given(objects())
-def test_what_is_accepted_round_trips_and_what_is_refused_is_salvaged_with_a_fault(drawn):
+def test_what_is_accepted_round_trips_and_what_is_refused_is_parsed_with_a_fault(drawn):
     kind, raw = drawn
-    salvaged, strict = salvage(kind, raw), outcome({kind: [raw]})
-    encoded = encode_document([salvaged])
+    lenient, strict = parse_leniently(kind, raw), outcome({kind: [raw]})
+    encoded = encode_document([lenient])
     if isinstance(strict, tuple):
-        assert strict == (salvaged,) == read(encoded)
+        assert strict == (lenient,) == read(encoded)
     elif not any(cause.startswith("unknown key") for _, cause in strict):
         assert b'"fault":' in encoded
 
@@ -145,7 +145,7 @@ def test_damaged_text_raises_nothing_but_invalid_state(data, edits):
     for position, length, replacement in edits:
         data = data[:position] + replacement + data[position + length :]
     with suppress(InvalidState):
-        salvage_document(data)
+        parse_document_leniently(data)
     try:
         objects = read(data)
     except InvalidState as error:

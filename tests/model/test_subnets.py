@@ -14,9 +14,9 @@ from portwright.model import (
     check_change,
     encode_document,
     encode_option,
+    parse_leniently,
     port_warnings,
     read_documents,
-    salvage,
 )
 from portwright.policy import PolicyIndex
 from tests.model.reading import PORT, problem, read
@@ -148,7 +148,9 @@ def test_two_ports_with_one_address_draw_a_warning():
 
 def test_an_address_pair_with_a_multicast_mac_leaves_the_port_as_it_is_without():
     pair = {"ip_address": "192.0.2.9", "mac_address": "03:bf:c0:00:02:09"}
-    plain, paired = (salvage("ports", PORT | {"allowed_address_pairs": p}) for p in ([], [pair]))
+    plain, paired = (
+        parse_leniently("ports", PORT | {"allowed_address_pairs": p}) for p in ([], [pair])
+    )
     policy_index = PolicyIndex([paired])
     assert policy_index.policy(paired) == policy_index.policy(plain)
     (warning,) = port_warnings(policy_index.state, paired)

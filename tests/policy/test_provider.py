@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from portwright.model import salvage_document
+from portwright.model import parse_document_leniently
 from portwright.policy import PolicyIndex, ProviderChooser, parse_frame
 from tests.support import generating
 from tests.support.evaluator import Evaluator, is_trusted
@@ -13,7 +13,7 @@ from tests.support.states import allow, deny, group, many_rules, port, state
 
 
 def choose(document, port_id="a", cap=256):
-    policy_index = PolicyIndex(salvage_document(json.dumps(document).encode()))
+    policy_index = PolicyIndex(parse_document_leniently(json.dumps(document).encode()))
     policy = policy_index.policy(policy_index.state.ports[port_id])
     return ProviderChooser(cap=cap).choose(policy, policy_index)
 

@@ -24,7 +24,7 @@ class Host:
         self.settle()
 
     def change(self, *objects, salvage=False):
-        """Adds or replaces objects. With `salvage`, flaws and all, as from Neutron."""
+        """Adds or replaces objects. With `salvage`, errors and all, as from Neutron."""
         self.agent.request("POST", f"/v1/apply?wait=1&salvage={salvage:d}", state(*objects))
         self.settle()
 

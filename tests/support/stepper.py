@@ -6,7 +6,7 @@ from portwright.agent.config import Config, ProviderSettings
 from portwright.agent.dataplane.dataplane import Dataplane
 from portwright.agent.dataplane.deferred_queue import CHUNK
 from portwright.agent.features.loading import load_features
-from portwright.model import Change, salvage_document
+from portwright.model import Change, parse_document_leniently
 from portwright.policy import PolicyIndex
 
 
@@ -23,7 +23,7 @@ class Stepper:
         self._send = send
 
     def submit(self, document, prune=False):
-        objects = salvage_document(json.dumps(document).encode())
+        objects = parse_document_leniently(json.dumps(document).encode())
         self.dataplane.apply(self.dataplane.state.change_to(objects, prune=prune))
 
     def plug(self, **ofports):

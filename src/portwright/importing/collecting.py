@@ -18,8 +18,8 @@ from portwright.model import (
     SecurityGroup,
     StateObject,
     Subnet,
-    salvage,
-    salvage_rule,
+    parse_leniently,
+    parse_rule_leniently,
 )
 from portwright.model.errors import quote
 from portwright.model.scalars import identifier, suggestion
@@ -115,7 +115,7 @@ class Collection:
             raise entry.refuse(
                 f"{name} has {quote(key)}, which might narrow it but is unknown{hint}"
             )
-        rule = salvage_rule(fields)
+        rule = parse_rule_leniently(fields)
         if rule.fault is None:
             return rule
         if rule.action == "deny" or _is_damaged(fields):
@@ -137,7 +137,7 @@ class Collection:
                 raise entry.refuse(f"{name} has {key} as text, which loses facts; {remedy}")
         rules = [self._rule(entry, kept["id"], raw) for raw in kept.pop(_RULES, None) or ()]
         self._simplify(name, kept)
-        value: StateObject = salvage(kind, kept)
+        value: StateObject = parse_leniently(kind, kept)
         if value.fault is not None:
             raise entry.refuse(f"{name}: {value.fault}")
         if isinstance(value, SecurityGroup):
@@ -161,7 +161,7 @@ def _is_damaged(rule: dict[str, Any]) -> bool:
     reading = Reading(strict=False)
     for key in rule.keys() & RULE.fields:
         RULE.fields[key].read(rule[key], (key,), reading)
-    return bool(reading.flaws) or "direction" not in rule
+    return bool(reading.errors) or "direction" not in rule
 
 
 def in_order(rules: Iterable[Rule]) -> tuple[Rule, ...]:

@@ -40,9 +40,19 @@ from .qos import (
 )
 from .state import Change, State
 from .statefile.annotated import Id, IpAddress, IpPrefix, IpProtocol, MacAddress
-from .statefile.lenient import decode_object, salvage, salvage_document, salvage_rule
+from .statefile.lenient import (
+    decode_object,
+    parse_document_leniently,
+    parse_leniently,
+    parse_rule_leniently,
+)
 from .statefile.read import Document, encode_document, read_documents
 from .statefile.sections import json_schema
+
+# The first release had these names.
+salvage = parse_leniently
+salvage_document = parse_document_leniently
+salvage_rule = parse_rule_leniently
 
 __all__ = [
     "DIRECTIONS",
@@ -97,7 +107,10 @@ __all__ = [
     "json_schema",
     "key_of",
     "limits",
+    "parse_document_leniently",
+    "parse_leniently",
     "parse_protocol",
+    "parse_rule_leniently",
     "port_warnings",
     "printable",
     "protocol_name",

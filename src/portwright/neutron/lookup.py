@@ -9,7 +9,7 @@ from portwright.agent.api.lookup import as_address, as_mac
 from portwright.agent.errors import AgentError
 from portwright.agent.health import Link
 from portwright.agent.sources import CloudPort
-from portwright.model import AddressGroup, Port, SecurityGroup, salvage
+from portwright.model import AddressGroup, Port, SecurityGroup, parse_leniently
 
 from .errors import Refused, Unreachable
 from .rpc.objects import ADDRESS_GROUP, GROUP, RULE, Fields
@@ -72,7 +72,9 @@ class NeutronLookup:
         """The server offers this call for its metadata agents, with the REST API's filters."""
         async with self._asking():
             found = await self._server.call("q-plugin", "1.0", "get_ports", {"filters": filters})
-        ports = ((salvage(Port.section, raw), raw.get("status") == "ACTIVE") for raw in found)
+        ports = (
+            (parse_leniently(Port.section, raw), raw.get("status") == "ACTIVE") for raw in found
+        )
         return [CloudPort(port, active) for port, active in ports if isinstance(port, Port)]
 
     @asynccontextmanager

@@ -22,9 +22,9 @@ from portwright.model import (
     StateObject,
     key_of,
     limits,
+    parse_document_leniently,
     port_warnings,
     read_documents,
-    salvage_document,
 )
 from portwright.openflow import Connection
 
@@ -134,24 +134,24 @@ class Api:
 
     async def apply(self, request: web.Request) -> Any:
         self._check_writable()
-        salvage, prune, wait = (_flag(request, name) for name in ("salvage", "prune", "wait"))
-        objects = await _objects(request, salvage=salvage)
+        lenient, prune, wait = (_flag(request, name) for name in ("salvage", "prune", "wait"))
+        objects = await _objects(request, lenient=lenient)
         if _flag(request, "dry_run"):
             change = self._engine.state.change_to(objects, prune=prune)
             self._engine.check(change)
             return {"changed": list(map(key_of, change.put)), "removed": change.remove}
-        change = await self._engine.put(objects, prune=prune, check=not salvage)
+        change = await self._engine.put(objects, prune=prune, check=not lenient)
         return await self._finish(change, list(map(key_of, objects)), wait=wait)
 
     async def delete(self, request: web.Request) -> Any:
         self._check_writable()
-        salvage, wait = _flag(request, "salvage"), _flag(request, "wait")
+        lenient, wait = _flag(request, "salvage"), _flag(request, "wait")
         deletion = await _body(request, _Deletion)
         ids = deletion.ids
         if _flag(request, "lookup"):
             ids = [self._doomed(deletion.kind, word) for word in ids]
         change = Change(remove=tuple((deletion.kind, id_) for id_ in dict.fromkeys(ids)))
-        await self._engine.submit(lambda _: change, check=not salvage)
+        await self._engine.submit(lambda _: change, check=not lenient)
         return await self._finish(change, (), wait=wait)
 
     async def wait(self, request: web.Request) -> Any:
@@ -297,9 +297,13 @@ async def _body(request: web.Request, kind: type[_T]) -> _T:
     return msgspec.json.decode(await request.read(), type=kind)
 
 
-async def _objects(request: web.Request, *, salvage: bool) -> Sequence[StateObject]:
+async def _objects(request: web.Request, *, lenient: bool) -> Sequence[StateObject]:
     def read(data: bytes) -> Sequence[StateObject]:
-        return salvage_document(data) if salvage else read_documents([("request", data)]).objects
+        return (
+            parse_document_leniently(data)
+            if lenient
+            else read_documents([("request", data)]).objects
+        )
 
     if (request.content_length or 0) > limits.MAX_INPUT_BYTES:
         raise web.HTTPRequestEntityTooLarge(limits.MAX_INPUT_BYTES, request.content_length or 0)

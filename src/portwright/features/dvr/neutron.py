@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from portwright.model import State, StateObject, key_of, salvage
+from portwright.model import State, StateObject, key_of, parse_leniently
 from portwright.neutron.adapter import (
     Adapter,
     Cast,
@@ -92,7 +92,7 @@ class DvrAdapter(Adapter):
         for entry in entries:
             if isinstance(entry, dict) and entry.get("host"):
                 raw = {"id": entry["host"], "mac_address": entry.get("mac_address")}
-                host = salvage(DvrHost.section, raw)
+                host = parse_leniently(DvrHost.section, raw)
                 hosts[host.id] = host
         stored = context.state.of_kind(DvrHost.section)
         gone = [key_of(stored[id_]) for id_ in stored.keys() - hosts.keys() - {self.host}]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from portwright.model import State, StateObject, salvage
+from portwright.model import State, StateObject, parse_leniently
 from portwright.neutron.adapter import Adapter, LocalPort, Lookup
 
 from .functions import MAX_RATE
@@ -33,7 +33,7 @@ class LogAdapter(Adapter):
         # way to find it. One query for all logs also spares each new port a call of its own.
         for log in neutron.find("Log", "resource_type", "security_group"):
             if Log(**log.pick("id", "project_id", "resource_id", "target_id")).covers(port.port):
-                yield salvage(Log.section, log.pick(*_FIELDS))
+                yield parse_leniently(Log.section, log.pick(*_FIELDS))
 
     def preflight(self, ports: Mapping[str, LocalPort], state: State) -> Iterator[str]:
         yield (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from portwright.model import QosPolicy, StateObject, salvage
+from portwright.model import QosPolicy, StateObject, parse_leniently
 from portwright.neutron.adapter import Adapter, LocalPort, Lookup, Resource
 
 from .feature import inherits_policy
@@ -38,7 +38,7 @@ class QosAdapter(Adapter):
         if policy := _policy_of(port, neutron):
             rules = list(map(_rule, policy.fields.get("rules") or ()))
             raw = policy.pick("id", "name", "project_id") | {"rules": rules}
-            yield salvage(QosPolicy.section, raw)
+            yield parse_leniently(QosPolicy.section, raw)
 
     def port_fields(self, port: LocalPort, neutron: Lookup) -> Mapping[str, Any]:
         policy = _policy_of(port, neutron)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from portwright.model import Key, Object, State, key_of, salvage
+from portwright.model import Key, Object, State, key_of, parse_leniently
 from portwright.neutron.adapter import (
     Adapter,
     Cast,
@@ -240,7 +240,9 @@ class _Follower:
 
 
 def _read(kind: type[_Kind], fields: _Fields, names: Iterable[str]) -> _Kind:
-    value = salvage(kind.section, {n: fields[n] for n in names if fields.get(n) is not None})
+    value = parse_leniently(
+        kind.section, {n: fields[n] for n in names if fields.get(n) is not None}
+    )
     assert isinstance(value, kind)
     return value
 

@@ -83,10 +83,10 @@ def _checked(cls: type[Struct], values: Values, path: Path, reading: Reading) ->
     except ValueError as error:
         key, _, cause = str(error).partition(": ")
         if cause and key in cls.__struct_encode_fields__:
-            return reading.flaw((*path, key), cause)
-        return reading.flaw(path, str(error))
+            return reading.error((*path, key), cause)
+        return reading.error(path, str(error))
     except Exception as error:
-        return reading.flaw(path, f"{cls.__name__} failed to check it: {error!r}")
+        return reading.error(path, f"{cls.__name__} failed to check it: {error!r}")
     return value
 
 
@@ -158,11 +158,11 @@ class _Tagged:
 
     def read(self, raw: object, path: Path, reading: Reading) -> Any:
         if not isinstance(raw, Mapping):
-            return reading.flaw(path, f"expected a mapping with '{self._key}', not {quote(raw)}")
+            return reading.error(path, f"expected a mapping with '{self._key}', not {quote(raw)}")
         try:
             tag = scalars.word(raw.get(self._key), self._records)
         except ValueError as error:
-            return reading.flaw((*path, self._key), str(error))
+            return reading.error((*path, self._key), str(error))
         return self._records[tag].read(raw, path, reading)
 
     def schema(self) -> Schema:

@@ -81,7 +81,7 @@ def settle_project(values: Values, path: Path, reading: Reading) -> Values:
     """Takes `tenant_id` as the old name of `project_id`."""
     tenant = values.get("tenant_id", "")
     if values.setdefault("project_id", tenant) != tenant and tenant:
-        reading.flaw((*path, "tenant_id"), "differs from project_id, which it stands for")
+        reading.error((*path, "tenant_id"), "differs from project_id, which it stands for")
     return values
 
 

@@ -18,14 +18,14 @@ from .shapes import Reading, path_text
 from .syntax import BadText, to_utf8
 
 
-def salvage(kind: Kind, raw: Mapping[str, object]) -> StateObject:
+def parse_leniently(kind: Kind, raw: Mapping[str, object]) -> StateObject:
     """Raises InvalidState only if the object has no usable id."""
     reading = Reading(strict=False)
     if (value := read_object(kind, raw, (), reading)) is None:
         raise InvalidState(
-            Problem(flaw.cause, kind, field=path_text(flaw.path) or None)
-            for flaw in reading.flaws
-            if flaw.path in ((), ("id",))
+            Problem(error.cause, kind, field=path_text(error.path) or None)
+            for error in reading.errors
+            if error.path in ((), ("id",))
         )
     return value
 
@@ -40,18 +40,18 @@ def decode_object(kind: Kind, body: bytes | msgspec.Raw) -> StateObject:
     except Exception:
         if kind in CORE:
             raise
-        return salvage(kind, msgspec.json.decode(body, type=dict))
+        return parse_leniently(kind, msgspec.json.decode(body, type=dict))
 
 
-def salvage_rule(raw: Mapping[str, object]) -> Rule:
+def parse_rule_leniently(raw: Mapping[str, object]) -> Rule:
     """One rule on its own. An unreadable direction or ethertype becomes ingress or IPv4.
 
-    Within a group, `salvage` repeats such a rule for each possibility if it is a deny.
+    Within a group, `parse_leniently` repeats such a rule for each possibility if it is a deny.
     """
     return read_rule(raw, None, (), Reading(strict=False))[0]
 
 
-def salvage_document(data: bytes) -> tuple[StateObject, ...]:
+def parse_document_leniently(data: bytes) -> tuple[StateObject, ...]:
     """Raises InvalidState if `data` is not a JSON mapping of lists of objects with ids."""
     try:
         tree = json_text.load(to_utf8(data), strict=False)
@@ -64,5 +64,5 @@ def salvage_document(data: bytes) -> tuple[StateObject, ...]:
         section = [] if tree.get(kind) is None else tree[kind]
         if not isinstance(section, list):
             raise InvalidState([Problem(f"expected a list, not {quote(section)}", field=kind)])
-        objects += (salvage(kind, raw) for raw in section)
+        objects += (parse_leniently(kind, raw) for raw in section)
     return tuple(objects)

@@ -1,6 +1,6 @@
 """A shortcut for plainly spelt rules, which are nearly all the bulk of a large state.
 
-It may decline any rule, and `rules` then reads that one. It never reports a flaw, and what it
+It may decline any rule, and `rules` then reads that one. It never reports an error, and what it
 accepts, it reads exactly as `rules` does.
 """
 

@@ -22,7 +22,7 @@ from portwright.model.scalars import BLANK, identifier, suggestion
 
 from . import json_text
 from .sections import read_object, section_of
-from .shapes import EnoughFlaws, Flaw, Path, Reading, path_text
+from .shapes import FieldError, Path, Reading, TooManyErrors, path_text
 from .syntax import BadText, to_utf8
 
 _LOOKS_LIKE_JSON = re.compile(rb"\s*([\[{]|/[/*])")
@@ -104,14 +104,14 @@ class _Reader:
             trees = file.load()
             if all(tree is None or tree is BLANK for tree in trees):
                 raise BadText(_EMPTY)
-            with suppress(EnoughFlaws):
+            with suppress(TooManyErrors):
                 # Listed first, so that a state past a limit is refused before any of it is read.
                 for kind, raw, path in list(self._entries(trees, reading)):
                     self._read_object(file, kind, raw, path, reading)
         except BadText as error:
             self.problems.append(Problem(error.cause, file=name, line=error.line))
         else:
-            problems = [_problem(flaw, file, trees) for flaw in reading.flaws]
+            problems = [_problem(error, file, trees) for error in reading.errors]
             self.problems += sorted(problems, key=lambda problem: problem.line or 0)
 
     def _count(self, what: str, more: int, limit: int) -> None:
@@ -124,7 +124,7 @@ class _Reader:
             if not isinstance(tree, dict):
                 if tree is not None and tree is not BLANK:
                     cause = f"expected a mapping with keys such as 'ports', not {quote(tree)}"
-                    reading.flaw((number,), cause)
+                    reading.error((number,), cause)
                 continue
             for key, section in tree.items():
                 if key.startswith("x-") or key == "$schema":
@@ -136,7 +136,7 @@ class _Reader:
                 else:
                     known = file_sections()
                     hint = suggestion(key, known) or f"; the keys are {', '.join(known)}"
-                    reading.flaw((number, key), f"unknown key{hint}")
+                    reading.error((number, key), f"unknown key{hint}")
 
     def _count_entries(self, kind: Kind, entries: list[Any]) -> None:
         self._count(kind, len(entries), limits.MAX_OBJECTS)
@@ -153,16 +153,16 @@ class _Reader:
         if (kind, value.id) in self.places:
             other, other_path = self.places[kind, value.id]
             place = f"{other.name}:{other.line_of((*other_path, 'id'))}"
-            reading.flaw((*path, "id"), f"is also the id of the {NOUNS[kind]} at {place}")
+            reading.error((*path, "id"), f"is also the id of the {NOUNS[kind]} at {place}")
         else:
             self.places[kind, value.id] = file, path
             self.objects.append(value)
 
 
-def _problem(flaw: Flaw, file: _File, trees: list[Any]) -> Problem:
-    path: Any = flaw.path
+def _problem(error: FieldError, file: _File, trees: list[Any]) -> Problem:
+    path: Any = error.path
     problem = Problem(
-        flaw.cause, field=path_text(path[1:]) or None, file=file.name, line=file.line_of(path)
+        error.cause, field=path_text(path[1:]) or None, file=file.name, line=file.line_of(path)
     )
     if len(path) > 3:
         with suppress(ValueError):

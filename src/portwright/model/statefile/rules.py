@@ -1,7 +1,7 @@
 """Reads security group rules. This is the definition; `plain_rules` is only a shortcut.
 
-Whatever is unreadable in a rule becomes a wildcard, which is safe only together with the flaw
-noted for it: a strict reading refuses the file, and salvage gives the rule a fault.
+Whatever is unreadable in a rule becomes a wildcard, which is safe only together with the error
+noted for it: a strict reading refuses the file, and a lenient one gives the rule a fault.
 """
 
 from typing import Any
@@ -55,14 +55,14 @@ def _settle_family(values: Values, path: Path, reading: Reading) -> None:
     # Neutron derives this from the prefix. Ignoring it where it stands alone would open the rule.
     derived = values.pop("normalized_cidr", "/0")
     if prefix is None and not derived.endswith("/0"):
-        reading.flaw((*path, "normalized_cidr"), "has no effect; write remote_ip_prefix")
+        reading.error((*path, "normalized_cidr"), "has no effect; write remote_ip_prefix")
     if prefix not in (None, UNREADABLE):
         family = family_of(prefix)
         if values.get("ethertype") in (None, UNREADABLE):
             values["ethertype"] = family
         elif values["ethertype"] != family:
             cause = f"{quote(prefix)} is {family}, but the ethertype is {values['ethertype']}"
-            values["remote_ip_prefix"] = reading.flaw((*path, "remote_ip_prefix"), cause)
+            values["remote_ip_prefix"] = reading.error((*path, "remote_ip_prefix"), cause)
         if prefix.endswith("/0"):
             del values["remote_ip_prefix"]
     values.setdefault("ethertype", "IPv4")
@@ -73,10 +73,10 @@ def _settle_protocol(values: Values, path: Path, reading: Reading) -> None:
         try:
             values["protocol"] = in_family(values.get("protocol"), values["ethertype"])
         except ValueError as error:
-            reading.flaw((*path, "protocol"), str(error))
+            reading.error((*path, "protocol"), str(error))
 
 
-def _range_flaw(protocol: int | None, low: int | None, high: int | None) -> tuple[str, str] | None:
+def _range_error(protocol: int | None, low: int | None, high: int | None) -> tuple[str, str] | None:
     given = _HIGH if low is None else _LOW
     if protocol is None:
         return given, "ports need a protocol, such as tcp"
@@ -102,8 +102,8 @@ def _settle_range(values: Values, path: Path, reading: Reading) -> None:
     protocol, low, high = values.get("protocol"), values.pop(_LOW, None), values.pop(_HIGH, None)
     if (low is None and high is None) or UNREADABLE in (protocol, low, high):
         return
-    if flaw := _range_flaw(protocol, low, high):
-        reading.flaw((*path, flaw[0]), flaw[1])
+    if error := _range_error(protocol, low, high):
+        reading.error((*path, error[0]), error[1])
     elif (low, high) != (1, 65535):
         values[_LOW], values[_HIGH] = low, high
 
@@ -111,7 +111,7 @@ def _settle_range(values: Values, path: Path, reading: Reading) -> None:
 def _settle_remote(values: Values, path: Path, reading: Reading) -> None:
     given = [key for key in _REMOTES if key in values]
     if len(given) > 1:
-        reading.flaw((*path, given[1]), f"a rule has one remote, and this one has {given[0]} too")
+        reading.error((*path, given[1]), f"a rule has one remote, and this one has {given[0]} too")
         values.update(dict.fromkeys(given, UNREADABLE))
 
 
@@ -149,13 +149,13 @@ RULE = Record(
 
 def read_rule(raw: object, group_id: object, path: Path, reading: Reading) -> list[Rule]:
     """One rule; but several for a deny whose direction or ethertype could be any."""
-    since = len(reading.flaws)
+    since = len(reading.errors)
     values = RULE.read(raw, path, reading)
     if values is UNREADABLE:
         values = dict.fromkeys(("direction", "ethertype", "action"), UNREADABLE)
     owner = values.pop("security_group_id", group_id)
     if isinstance(group_id, str) and owner not in (group_id, UNREADABLE):
-        reading.flaw((*path, "security_group_id"), f"names another group, {quote(owner)}")
+        reading.error((*path, "security_group_id"), f"names another group, {quote(owner)}")
     if values.get("action") is UNREADABLE:
         values["action"] = "deny"
     direction, ethertype = values.pop("direction"), values.pop("ethertype")
@@ -206,4 +206,4 @@ def _refuse_repeated_ids(rules: list[Rule], path: Path, reading: Reading) -> Non
     for index, rule in enumerate(rules):
         if rule.id is not None and first.setdefault(rule.id, index) != index:
             cause = f"{quote(rule.id)} is also the id of {path[-1]}[{first[rule.id]}]"
-            reading.flaw((*path, index, "id"), cause)
+            reading.error((*path, index, "id"), cause)

@@ -114,7 +114,7 @@ class _NetworkType:
             if name != "local":
                 type_driver(name)
         except (ValueError, LookupError) as error:
-            return reading.flaw(path, str(error))
+            return reading.error(path, str(error))
         return name
 
     def schema(self) -> Schema:
@@ -122,7 +122,7 @@ class _NetworkType:
 
 
 def _settle_network(values: Values, path: Path, reading: Reading) -> None:
-    since = len(reading.flaws)
+    since = len(reading.errors)
     type_ = values.get(_TYPE, "local")
     leaves = type_ not in ("local", UNREADABLE)
     highest = type_driver(type_).highest_id if leaves else 0
@@ -130,12 +130,12 @@ def _settle_network(values: Values, path: Path, reading: Reading) -> None:
     for key, needed in needs.items():
         if type_ is not UNREADABLE and needed != (key in values):
             cause = "is required for" if needed else "has no meaning on"
-            reading.flaw((*path, key), f"{cause} a {type_} network")
+            reading.error((*path, key), f"{cause} a {type_} network")
     segment = values.get(_SEGMENT)
     if highest and isinstance(segment, int) and segment > highest:
-        reading.flaw((*path, _SEGMENT), f"{segment} is not between 1 and {highest}")
+        reading.error((*path, _SEGMENT), f"{segment} is not between 1 and {highest}")
     segment_values = (type_, values.get(_PHYSNET), segment)
-    if len(reading.flaws) > since or UNREADABLE in segment_values:
+    if len(reading.errors) > since or UNREADABLE in segment_values:
         # A network whose segment is in doubt is connected to none.
         values.update(dict.fromkeys((_TYPE, _PHYSNET, _SEGMENT), UNREADABLE))
 
@@ -162,11 +162,11 @@ class _ApplyTo:
             return "all"
         if not isinstance(raw, Mapping):
             cause = f"expected 'all' or a mapping of networks and projects, not {quote(raw)}"
-            return reading.flaw(path, cause)
-        since = len(reading.flaws)
+            return reading.error(path, cause)
+        since = len(reading.errors)
         scope = self._scope.read(raw, path, reading)
-        if scope == Scope() and len(reading.flaws) == since:
-            return reading.flaw(path, "selects no port; name a network or a project, or say 'all'")
+        if scope == Scope() and len(reading.errors) == since:
+            return reading.error(path, "selects no port; name a network or a project, or say 'all'")
         return scope
 
     def schema(self) -> Schema:
@@ -182,17 +182,17 @@ def _settle_subnet(values: Values, path: Path, reading: Reading) -> None:
         given += [(("host_routes", index, key), getattr(route, key)) for key in _ROUTE.fields]
     for place, address in given:
         if isinstance(address, str) and addresses.family_of(address) != family:
-            reading.flaw((*path, *place), f"{address} is not {family}, as the subnet is")
+            reading.error((*path, *place), f"{address} is not {family}, as the subnet is")
     if isinstance(version := values.get("ip_version"), int) and f"IPv{version}" != family:
-        reading.flaw((*path, "ip_version"), f"is {version}, but {cidr} is {family}")
+        reading.error((*path, "ip_version"), f"is {version}, but {cidr} is {family}")
     modes = readable({key: values[key] for key in _IPV6_MODES if key in values})
     if len(set(modes.values())) > 1:
-        reading.flaw((*path, "ipv6_ra_mode"), "differs from ipv6_address_mode")
+        reading.error((*path, "ipv6_ra_mode"), "differs from ipv6_address_mode")
     for key, mode in modes.items():
         if family != "IPv6":
-            reading.flaw((*path, key), "has no meaning on an IPv4 subnet")
+            reading.error((*path, key), "has no meaning on an IPv4 subnet")
         elif mode != "dhcpv6-stateful" and not cidr.endswith("/64"):
-            reading.flaw((*path, key), f"{mode} needs a /64, in which guests make their addresses")
+            reading.error((*path, key), f"{mode} needs a /64, in which guests make their addresses")
 
 
 def _dhcp_options(raw: object) -> tuple[DhcpOption, ...]:
@@ -339,7 +339,7 @@ def section_of(kind: Kind) -> ListOf:
 
 def read_object(kind: Kind, raw: object, path: Path, reading: Reading) -> StateObject | None:
     """The object, or None if it has no usable id; the reading then holds the reason."""
-    since = len(reading.flaws)
+    since = len(reading.errors)
     value: StateObject = record_of(kind).read(raw, path, reading)
     if value is UNREADABLE or not value.id:
         return None

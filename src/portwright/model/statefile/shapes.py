@@ -1,7 +1,7 @@
 """The parts from which the file format is declared: scalars, lists and records.
 
-One declaration serves three ends: strict reading, salvage and the JSON Schema. A shape never
-raises on bad input. It notes a flaw and returns `UNREADABLE`, so that reading goes on.
+One declaration serves three ends: strict reading, lenient reading and the JSON Schema. A shape
+never raises on bad input. It notes an error and returns `UNREADABLE`, so that reading goes on.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -23,46 +23,46 @@ def path_text(path: Path) -> str:
     return "".join(steps).removeprefix(".")
 
 
-class Flaw(NamedTuple):
+class FieldError(NamedTuple):
     """An error at a path in a tree of values. It becomes a `Problem` once it has a line."""
 
     path: Path
     cause: str
 
 
-class EnoughFlaws(Exception):
-    """Ends a strict reading that has found as many flaws as are reported."""
+class TooManyErrors(Exception):
+    """Ends a strict reading that has found as many errors as are reported."""
 
 
 class Reading:
-    """The flaws found so far. Unless it is strict, unknown keys are none."""
+    """The errors found so far. An unknown key is one only in a strict reading."""
 
     def __init__(self, *, strict: bool) -> None:
         self.strict = strict
-        self.flaws: list[Flaw] = []
+        self.errors: list[FieldError] = []
 
-    def flaw(self, path: Path, cause: str) -> Any:
-        self.flaws.append(Flaw(path, cause))
-        if self.strict and len(self.flaws) >= MAX_PROBLEMS:
-            raise EnoughFlaws
+    def error(self, path: Path, cause: str) -> Any:
+        self.errors.append(FieldError(path, cause))
+        if self.strict and len(self.errors) >= MAX_PROBLEMS:
+            raise TooManyErrors
         return UNREADABLE
 
     def take_fault(self, since: int, path: Path, raw: object) -> str | None:
-        """In salvage, turns the latest flaws into the fault of the part at `path`."""
+        """A lenient reading turns the latest errors into the fault of the part at `path`."""
         if self.strict:
             return None
-        flaws = self.flaws[since:]
-        del self.flaws[since:]
-        # A salvaged part has wildcards where it was unreadable, so it must not lose its fault
+        errors = self.errors[since:]
+        del self.errors[since:]
+        # Such a part has wildcards where it was unreadable, so it must not lose its fault
         # by being stored and read again.
         if isinstance(raw, Mapping) and isinstance(fault := raw.get("fault"), str) and fault:
             return printable(fault)
         causes = [
-            ": ".join(filter(None, (path_text(flaw.path[len(path) :]), flaw.cause)))
-            for flaw in flaws[:3]
+            ": ".join(filter(None, (path_text(error.path[len(path) :]), error.cause)))
+            for error in errors[:3]
         ]
-        if len(flaws) > len(causes):
-            causes.append(f"and {len(flaws) - len(causes)} more")
+        if len(errors) > len(causes):
+            causes.append(f"and {len(errors) - len(causes)} more")
         return "; ".join(causes) or None
 
 
@@ -85,7 +85,7 @@ class Scalar:
         try:
             return self.parse(raw)
         except ValueError as error:
-            return reading.flaw(path, str(error))
+            return reading.error(path, str(error))
 
     def schema(self) -> Schema:
         return dict(self._schema)
@@ -118,7 +118,7 @@ class OnlyNull:
 
     def read(self, raw: object, path: Path, reading: Reading) -> Any:
         if raw == "":
-            return reading.flaw(path, "is empty; give a value, write null, or leave the key out")
+            return reading.error(path, "is empty; give a value, write null, or leave the key out")
         return None if raw is None else self._shape.read(raw, path, reading)
 
     def schema(self) -> Schema:
@@ -158,9 +158,9 @@ class ListOf:
         if raw is None or raw is BLANK:
             return []
         if not isinstance(raw, list | tuple):
-            reading.flaw(path, f"expected a list, not {quote(raw)}")
+            reading.error(path, f"expected a list, not {quote(raw)}")
         elif len(raw) > self._limit:
-            reading.flaw(path, f"{len(raw):,} entries are more than the limit of {self._limit:,}")
+            reading.error(path, f"{len(raw):,} entries are more than the limit of {self._limit:,}")
         else:
             return list(raw)
         return []
@@ -199,17 +199,17 @@ class Record:
     def read(self, raw: object, path: Path, reading: Reading) -> Any:
         if not isinstance(raw, Mapping):
             example = f" with '{self._required[0]}'" if self._required else ""
-            return reading.flaw(path, f"expected a mapping{example}, not {quote(raw)}")
+            return reading.error(path, f"expected a mapping{example}, not {quote(raw)}")
         values = {}
         for key, entry in raw.items():
             if (shape := self.fields.get(key)) is not None:
                 if (value := shape.read(entry, (*path, key), reading)) is not None:
                     values[key] = value
             elif reading.strict and key not in self.ignored:
-                reading.flaw((*path, key), self._unknown(key))
+                reading.error((*path, key), self._unknown(key))
         for key in self._required:
             if key not in values:
-                values[key] = reading.flaw((*path, key), "is required")
+                values[key] = reading.error((*path, key), "is required")
         return self._build(values, path, reading)
 
     def _unknown(self, key: str) -> str:

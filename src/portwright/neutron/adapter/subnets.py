@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from portwright.model import StateObject, Subnet, salvage
+from portwright.model import StateObject, Subnet, parse_leniently
 from portwright.neutron.rpc.objects import Resource, pick
 from portwright.neutron.sync.port_binding import LocalPort
 
@@ -32,4 +32,4 @@ def _subnet(resource: Resource) -> StateObject:
     routes = (pick(r, "destination", "nexthop") for r in resource.fields.get("host_routes") or ())
     raw["dns_nameservers"] = [server["address"] for server in servers]
     raw["host_routes"] = sorted(routes, key=str)
-    return salvage(Subnet.section, raw)
+    return parse_leniently(Subnet.section, raw)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from portwright.model import Rule, salvage_rule
+from portwright.model import Rule, parse_rule_leniently
 
 Fields: TypeAlias = dict[str, Any]
 
@@ -112,7 +112,7 @@ def read_resource(primitive: object) -> Resource:
     revision, rule = data.get("revision_number"), None
     # The notice of a deletion has nothing but the id.
     if type_ == RULE and (group := data.get(OF_GROUP)):
-        rule = salvage_rule({key: data[key] for key in _RULE_FIELDS if key in data})
+        rule = parse_rule_leniently({key: data[key] for key in _RULE_FIELDS if key in data})
         fields = {OF_GROUP: group, "protocol": data.get("protocol")}
     elif type_ == GROUP:
         # A pushed group carries all of its rules, and each of those is pushed by itself too.

@@ -6,7 +6,15 @@ from typing import TypeVar, cast
 from msgspec.structs import replace
 
 from portwright.agent.config import Config
-from portwright.model import AddressGroup, DhcpOption, Network, Port, Rule, SecurityGroup, salvage
+from portwright.model import (
+    AddressGroup,
+    DhcpOption,
+    Network,
+    Port,
+    Rule,
+    SecurityGroup,
+    parse_leniently,
+)
 from portwright.network_types import type_names
 from portwright.neutron.rpc.objects import Fields, Resource, pick
 
@@ -150,12 +158,12 @@ def _addresses(port: Resource, *of_fixed_ips: str) -> Fields:
 
 def _read(type_: type[_T], raw: Fields) -> _T:
     """A field that filters nothing is left out if it is invalid, so that it closes no port."""
-    made = salvage(type_.section, raw)
+    made = parse_leniently(type_.section, raw)
     if made.fault is not None:
         kept = {key: value for key, value in raw.items() if key not in _HARMLESS}
-        fault = salvage(type_.section, kept).fault
+        fault = parse_leniently(type_.section, kept).fault
         for key in _HARMLESS:
-            if key in raw and salvage(type_.section, kept | {key: raw[key]}).fault == fault:
+            if key in raw and parse_leniently(type_.section, kept | {key: raw[key]}).fault == fault:
                 kept[key] = raw[key]
-        made = salvage(type_.section, kept)
+        made = parse_leniently(type_.section, kept)
     return cast(_T, made)

@@ -9,9 +9,9 @@ from portwright.model import (
     InvalidState,
     Rule,
     encode_document,
-    salvage,
-    salvage_document,
-    salvage_rule,
+    parse_document_leniently,
+    parse_leniently,
+    parse_rule_leniently,
 )
 from tests.model.reading import PORT
 
@@ -19,7 +19,9 @@ SSH = {"direction": "ingress", "protocol": "tcp", "port_range_min": 22, "port_ra
 
 
 def group(*rules):
-    return salvage("security_groups", {"id": "g", "new": 1, "security_group_rules": list(rules)})
+    return parse_leniently(
+        "security_groups", {"id": "g", "new": 1, "security_group_rules": list(rules)}
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,13 +37,13 @@ def group(*rules):
     ],
 )
 def test_a_bad_rule_keeps_what_is_readable_and_harms_only_itself(fields, kept):
-    salvaged = group(SSH | fields, SSH | {"unheard_of": 1})
-    bad, good = salvaged.rules
+    lenient = group(SSH | fields, SSH | {"unheard_of": 1})
+    bad, good = lenient.rules
     assert bad.fault
     assert replace(bad, fault=None) == kept
-    assert salvage_rule(SSH | fields) == bad
+    assert parse_rule_leniently(SSH | fields) == bad
     assert good == Rule("ingress", "IPv4", 6, 22, 22)
-    assert salvaged.fault is None
+    assert lenient.fault is None
 
 
 def test_a_deny_covers_every_direction_and_family_that_it_might_mean():
@@ -56,20 +58,22 @@ def test_a_deny_covers_every_direction_and_family_that_it_might_mean():
     }
 
 
-def test_a_fault_survives_being_stored_and_salvaged_again():
-    salvaged = group(SSH | {"remote_ip_prefix": "nonsense"})
-    assert salvage_document(encode_document([salvaged])) == (salvaged,)
+def test_a_fault_survives_being_stored_and_parsed_again():
+    lenient = group(SSH | {"remote_ip_prefix": "nonsense"})
+    assert parse_document_leniently(encode_document([lenient])) == (lenient,)
 
 
 def test_a_bad_address_is_left_out_and_noted():
-    salvaged = salvage("address_groups", {"id": "a", "addresses": ["10.0.0.0/33", "10.0.0.1"]})
-    assert salvaged.addresses == ("10.0.0.1/32",)
-    assert salvaged.fault.startswith("addresses[0]: ")
+    lenient = parse_leniently(
+        "address_groups", {"id": "a", "addresses": ["10.0.0.0/33", "10.0.0.1"]}
+    )
+    assert lenient.addresses == ("10.0.0.1/32",)
+    assert lenient.fault.startswith("addresses[0]: ")
 
 
 def test_a_bad_field_faults_its_port():
     fields = {"mac_address": None, "fixed_ips": [{"ip_address": "x"}, {"ip_address": "10.0.0.1"}]}
-    port = salvage("ports", PORT | fields)
+    port = parse_leniently("ports", PORT | fields)
     assert "mac_address" in port.fault
     assert "fixed_ips[0].ip_address" in port.fault
     assert port.fixed_ips == (FixedIp("10.0.0.1"),)
@@ -77,30 +81,30 @@ def test_a_bad_field_faults_its_port():
 
 def test_a_network_of_an_unknown_type_is_on_no_segment():
     raw = {"id": "n", "provider:network_type": "lisp", "provider:segmentation_id": 5}
-    network = salvage("networks", raw)
+    network = parse_leniently("networks", raw)
     assert "lisp" in network.fault
     assert (network.network_type, network.segmentation_id) == ("local", None)
 
 
 def test_an_unimplemented_qos_rule_is_left_out_and_noted():
     rules = [{"type": "minimum_latency"}, {"type": "dscp_marking", "dscp_mark": 8}]
-    policy = salvage("qos_policies", {"id": "q", "rules": rules})
+    policy = parse_leniently("qos_policies", {"id": "q", "rules": rules})
     assert "minimum_latency" in policy.fault
     assert policy.rules == (DscpMarkingRule(8),)
 
 
 @pytest.mark.parametrize("raw", [{}, {"id": ""}, {"id": None}, {"id": ["a"]}, "port"])
-def test_an_object_without_an_id_cannot_be_salvaged(raw):
+def test_an_object_without_an_id_is_refused(raw):
     with pytest.raises(InvalidState, match=r"^port"):
-        salvage("ports", raw)
+        parse_leniently("ports", raw)
 
 
 def test_half_a_surrogate_pair_harms_only_its_object():
     data = json.dumps({"networks": [{"id": "a", "name": "\ud800"}, {"id": "b"}], "routers": []})
-    assert [bool(each.fault) for each in salvage_document(data.encode())] == [True, False]
+    assert [bool(each.fault) for each in parse_document_leniently(data.encode())] == [True, False]
 
 
 @pytest.mark.parametrize("data", [b"", b"[]", b'{"ports": 1}', b"[" * 100_000], ids=len)
 def test_what_is_no_document_is_not_taken_for_an_empty_one(data):
     with pytest.raises(InvalidState):
-        salvage_document(data)
+        parse_document_leniently(data)
