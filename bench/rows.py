@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from bench.contenders import CONTENDERS, Contender, Floor, LateFloor, Normal, Ovn, Portwright
+from bench.contenders.portwright import PortwrightWithPeers
 from bench.row import Row, Side, labelled
 from bench.scenarios import binding, changes, neutron_restart, queue, restart, traffic
 from bench.scenarios.remote_ports import remote_ports_row
@@ -31,7 +32,8 @@ def rows(scale: float = 1) -> Iterator[Row]:
     yield _launch("apply-15", Workload(size(15), rules, own_groups=True))
     yield _launch("apply-50", distinct, idle_seconds=4 * scale)
     yield _busy(distinct, idle_count=size(40))
-    yield from _revocations(Workload(1, size(40_000)), idle_count=size(40))
+    yield from _large_changes(Workload(1, size(40_000)), size(10_000), idle_count=size(40))
+    yield _commands(distinct, idle_count=size(40))
     yield _crowd([size(5), size(500, least=3)], count=size(20))
     yield _plug_growth([10, size(10_000, least=11)])
     yield _one_rule(shared)
@@ -86,7 +88,7 @@ def _busy(load: Workload, idle_count: int) -> Row:
     return Row("busy", title, _sides(queue.newcomers, [Portwright], load, idle_count), [target])
 
 
-def _revocations(load: Workload, idle_count: int) -> Iterator[Row]:
+def _large_changes(load: Workload, remote_ports: int, idle_count: int) -> Iterator[Row]:
     usual, rules = Value(queue.IDLE, _OURS), f"{load.rule_count:,}"
     targets = [
         Target(f"{text}, 99th percentile ÷ idle median", Value(f, _OURS, percentile_99), usual, 5)
@@ -98,6 +100,19 @@ def _revocations(load: Workload, idle_count: int) -> Iterator[Row]:
     ):
         sides = _sides(scenario, [Portwright], load, idle_count)
         yield Row(key, f"New port while {title}", sides, targets)
+    sides = _sides(queue.during_remote_ports, [PortwrightWithPeers], remote_ports, idle_count)
+    title = f"New port while another loads {remote_ports:,} remote ports"
+    yield Row("busy-remote", title, sides, targets)
+
+
+def _commands(load: Workload, idle_count: int) -> Row:
+    usual, targets = Value(queue.IDLE, _OURS), []
+    for name in queue.COMMANDS:
+        worst = Value(queue.DURING.format(name), _OURS, percentile_99)
+        targets.append(Target(f"During {name}, 99th percentile ÷ idle median", worst, usual, 5))
+    sides = _sides(queue.during_commands, [Portwright], load, idle_count)
+    title = f"New port while commands read {load.port_count * load.rule_count:,} rules"
+    return Row("busy-read", title, sides, targets)
 
 
 def _crowd(sizes: Sequence[int], count: int) -> Row:
@@ -157,7 +172,7 @@ def _one_member(workload: Workload, members: int) -> Row:
 def _queue(workload: Workload) -> Row:
     sides = _sides(queue.drain, [Portwright], workload)
     sides += _sides(queue.ready_made, [Floor], workload)
-    target = _compare(queue.RATE, _OURS, _FLOOR, 0.5, at_least=True)
+    target = _compare(queue.RATE, _OURS, _FLOOR, 0.7, at_least=True)
     return Row("queue", f"Deferred queue, {_size(workload)} each", sides, [target])
 
 

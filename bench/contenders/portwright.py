@@ -1,8 +1,10 @@
 """The agent with its default settings, driven through its control API or its command."""
 
 import json
+import socket
 from collections.abc import Callable, Sequence
-from typing import Any
+from ipaddress import IPv4Address
+from typing import Any, ClassVar
 
 from bench.workload import PEER, SUBNET, Group, Port, Rule, Workload
 from portwright.testing import Sandbox
@@ -16,10 +18,11 @@ _MEMBERS = "members"
 class Portwright(Agent):
     name = "Portwright"
     answers_dhcp = True
+    settings: ClassVar[str | None] = None
 
     def __init__(self, box: Sandbox) -> None:
         super().__init__(box)
-        self.process = box.start_agent()
+        self.process = box.start_agent(config=self.settings)
         self.pids.append(self.process.pid)
         peer = _port(PEER, device_owner="network:dhcp")
         subnet = {"id": "v4", "network_id": "net", "cidr": SUBNET, "gateway_ip": PEER.endpoint.ip}
@@ -58,6 +61,17 @@ class Portwright(Agent):
             return self._poster("/v1/apply", {"ports": [_member(member)]})
         return self._poster("/v1/delete", {"kind": "ports", "ids": [member.id]})
 
+    def ask(self, request: str) -> None:
+        """Makes a request such as `GET /v1/hits`. Decoding its answer would stall the probes."""
+        with socket.socket(socket.AF_UNIX) as control:
+            control.connect(str(self.box.directory / "agent.sock"))
+            control.sendall(f"{request} HTTP/1.0\r\n\r\n".encode())
+            with control.makefile("rb") as answer:
+                if b" 200 " not in (status := answer.readline()):
+                    raise RuntimeError(f"{request} failed: {status!r}")
+                while answer.read(1 << 16):
+                    pass
+
     def remove(self, workload: Workload) -> None:
         for kind, values in (("ports", workload.ports), ("security_groups", workload.groups)):
             self._poster("/v1/delete", {"kind": kind, "ids": [value.id for value in values]})()
@@ -68,6 +82,27 @@ class Portwright(Agent):
     def _poster(self, path: str, body: _Object) -> Callable[[], object]:
         encoded = json.dumps(body).encode()
         return lambda: self.process.request("POST", path, encoded)
+
+
+class PortwrightWithPeers(Portwright):
+    """The same, as one of many hosts that tunnel to each other."""
+
+    _PEERS = 100
+    _TABLE = ", ".join(f'h{n} = "{IPv4Address("192.0.2.2") + n}"' for n in range(_PEERS))
+    settings = (
+        '[uplinks]\nlocal_ip = "192.0.2.1"\n'
+        f"l2_population = true\narp_responder = true\npeers = {{{_TABLE}}}\n"
+    )
+
+    def prepare_remote_ports(self, local: Port, others: Sequence[Port]) -> Callable[[], object]:
+        """As `prepare`, for another tenant's VXLAN network, with one port here."""
+        network = {"id": "far", "provider:network_type": "vxlan", "provider:segmentation_id": 7}
+        ports = [_port(local, network_id="far")]
+        for number, port in enumerate(others):
+            ports.append(
+                _port(port, network_id="far") | {"binding:host_id": f"h{number % self._PEERS}"}
+            )
+        return self._poster("/v1/apply", {"networks": [network], "ports": ports})
 
 
 def _state(workload: Workload) -> _Object:

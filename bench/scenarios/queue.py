@@ -2,14 +2,16 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from itertools import cycle
-from typing import Any
+from typing import Any, TypeVar
 
 from bench import probe
 from bench.contenders import Floor, Portwright
+from bench.contenders.portwright import PortwrightWithPeers
 from bench.trial import Figures, Trial, started
 from bench.workload import Workload, member
 from portwright import openflow
@@ -18,8 +20,12 @@ from portwright.testing import Sandbox, frames
 IDLE = "DHCP offer when idle, ms"
 STORING = "DHCP offer while the request is read and stored, ms"
 LOADING = "DHCP offer while loading, ms"
+DURING = "DHCP offer during {}, ms"
 RATE = "Flows a second"
+COMMANDS = {"verify": "POST /v1/verify", "hits": "GET /v1/hits", "flows": "GET /v1/flows"}
 
+_P = TypeVar("_P", bound=Portwright)
+_REPEATS = 3
 _NEWCOMER_RULES = 10
 _MEMBERS_PORT = 22
 _DEVICES = 8
@@ -61,6 +67,37 @@ def during_loss(contender: type[Portwright], load: Workload, idle_count: int) ->
         return figures
 
 
+def during_remote_ports(
+    contender: type[PortwrightWithPeers], count: int, idle_count: int
+) -> Figures:
+    """New ports arrive before and while another tenant's ports on other hosts are taken in."""
+    local, *others = map(member, range(count + 1))
+    with started(contender) as trial:
+        trial.bind(neighbour := Workload(1, _NEWCOMER_RULES))
+        trial.box.add_wire(local.id)
+        before, submit = trial.flow_count(), trial.contender.prepare_remote_ports(local, others)
+        figures = _arrivals(trial, neighbour, submit, idle_count)
+        if trial.flow_count() < before + count:
+            raise RuntimeError("the switch lacks the flows of some remote ports")
+        return figures
+
+
+def during_commands(contender: type[Portwright], load: Workload, idle_count: int) -> Figures:
+    """New ports arrive before and while each command reads all of `load`, a few times."""
+    with started(contender) as trial, ThreadPoolExecutor(1) as background:
+        trial.bind(load)
+        turns = cycle(_plug_newcomers(trial, load))
+        figures = {IDLE: [visit(trial, next(turns)) for _ in range(idle_count)]}
+        for name, request in COMMANDS.items():
+            times = figures[DURING.format(name)] = []
+            for _ in range(_REPEATS):
+                asking = background.submit(trial.contender.ask, request)
+                time.sleep(_GAP)  # `verify` starts only while nothing is queued.
+                times += _arrive_until(trial, turns, asking)
+                trial.rest()
+        return figures
+
+
 def among_others(contender: type[Portwright], others: Workload, count: int) -> Figures:
     """New ports arrive on a network that has `others` already."""
     single = Workload(1, _NEWCOMER_RULES, first=others.port_count)
@@ -70,31 +107,19 @@ def among_others(contender: type[Portwright], others: Workload, count: int) -> F
         return {IDLE: [visit(trial, single) for _ in range(count)]}
 
 
-def _arrivals(
-    trial: Trial[Portwright], load: Workload, submit: probe.Trigger, idle_count: int
-) -> Figures:
+def _arrivals(trial: Trial[_P], load: Workload, submit: probe.Trigger, idle_count: int) -> Figures:
     """New ports arrive one after another, before and after `submit` brings `load` about.
 
     Each leaves again, so that the last does not meet a larger network than the first: a broadcast
     costs the switch a walk through every receiver's rules, again after each bundle.
     """
-    together = Workload(_DEVICES, _NEWCOMER_RULES, own_groups=True, first=load.port_count)
-    singles = [Workload(1, _NEWCOMER_RULES, first=together.first + n) for n in range(_DEVICES)]
-    trial.plug(together)
+    singles = _plug_newcomers(trial, load)
     turns = cycle(singles)
-
-    def arrive_until(done: Future[Any]) -> list[float]:
-        times = [visit(trial, next(turns))]
-        while not done.done():
-            times.append(visit(trial, next(turns)))
-        done.result()
-        return times
-
     with ThreadPoolExecutor(1) as background:
         figures = {IDLE: [visit(trial, next(turns)) for _ in range(idle_count)]}
         stored, loaded = background.submit(submit), background.submit(trial.contender.wait)
-        figures[STORING] = arrive_until(stored)
-        figures[LOADING] = arrive_until(loaded)
+        figures[STORING] = _arrive_until(trial, turns, stored)
+        figures[LOADING] = _arrive_until(trial, turns, loaded)
     trial.contender.prepare(singles[0])()
     trial.rest()
     for workload in (load, singles[0]):
@@ -102,7 +127,21 @@ def _arrivals(
     return figures
 
 
-def visit(trial: Trial[Portwright], single: Workload) -> float:
+def _plug_newcomers(trial: Trial[_P], load: Workload) -> list[Workload]:
+    together = Workload(_DEVICES, _NEWCOMER_RULES, own_groups=True, first=load.port_count)
+    trial.plug(together)
+    return [Workload(1, _NEWCOMER_RULES, first=together.first + n) for n in range(_DEVICES)]
+
+
+def _arrive_until(trial: Trial[_P], turns: Iterator[Workload], done: Future[Any]) -> list[float]:
+    times = [visit(trial, next(turns))]
+    while not done.done():
+        times.append(visit(trial, next(turns)))
+    done.result()
+    return times
+
+
+def visit(trial: Trial[_P], single: Workload) -> float:
     submit, goal = trial.contender.prepare(single), trial.dhcp_goal(single)
     (milliseconds,) = probe.time_goals(submit, trial.peer, goal)
     trial.contender.remove(single)

@@ -130,6 +130,12 @@ class Connection(asyncio.Protocol):
         await self._ask(build.dump_flows(table, match), replies.parse_flows, flows.extend)
         return flows
 
+    async def table_sizes(self) -> dict[int, int]:
+        """How many flows each table has. It costs the switch no walk through them."""
+        sizes: dict[int, int] = {}
+        await self._ask(build.DUMP_TABLES, replies.parse_table_sizes, sizes.update)
+        return sizes
+
     async def dump_groups(self) -> dict[int, bytes]:
         groups: dict[int, bytes] = {}
         await self._ask(build.DUMP_GROUPS, replies.parse_groups, groups.update)

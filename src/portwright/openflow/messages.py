@@ -180,6 +180,7 @@ def _multipart(kind: Multipart, body: bytes) -> Message:
     return message(Kind.MULTIPART_REQUEST, pack("!H6x", kind) + body)
 
 
+DUMP_TABLES = _multipart(Multipart.TABLES, b"")
 DUMP_GROUPS = _multipart(Multipart.GROUPS, pack("!I4x", 0xFFFFFFFC))
 DUMP_METERS = _multipart(Multipart.METERS, pack("!I4x", _ANY))
 # Additions, removals and changes. OVS abbreviates our own to one short notice for each batch.

@@ -15,6 +15,7 @@ _Octets: TypeAlias = bytes
 _FLOW = Struct("!H2xBx2sHH4xQ2xH")
 # Duration, idle time, packets and bytes: the statistics that OVS gives for an ordinary flow.
 _USUAL_STATS = Struct("!2xH24xIQIQ")
+_TABLE = Struct("!B3xI16x")
 _PACKET_COUNT = 0x80020808
 _BYTE_COUNT = 0x80020A08
 _PACKET_IN2 = pack("!II", NICIRA, 30)
@@ -118,6 +119,13 @@ def _parse_stats(record: bytes, start: int) -> tuple[int, int, int]:
         counts[header] = int.from_bytes(record[at + 4 : end])
         at = end
     return start + ((length + 7) & ~7), counts.get(_PACKET_COUNT, 0), counts.get(_BYTE_COUNT, 0)
+
+
+def parse_table_sizes(payload: bytes) -> dict[int, int]:
+    """How many flows each table has, for those that have any."""
+    if len(payload) % _TABLE.size:
+        raise ProtocolError("a table's statistics have the wrong length")
+    return {table: size for table, size in _TABLE.iter_unpack(payload) if size}
 
 
 def parse_groups(payload: bytes) -> dict[int, bytes]:

@@ -43,6 +43,7 @@ class Multipart(IntEnum):
     """OpenFlow's types of multipart request."""
 
     FLOWS = 1
+    TABLES = 3
     GROUPS = 7
     METERS = 10
     FLOW_MONITOR = 16

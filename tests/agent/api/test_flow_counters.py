@@ -5,6 +5,7 @@ from contextlib import closing
 
 from portwright.agent.api.flow_counters import fetch_flows
 from portwright.openflow import Connection, decode_match, fields, split_key
+from portwright.pipeline.manager.flowset import FlowSet
 from tests.support.states import allow, group, port, state
 
 
@@ -19,7 +20,7 @@ def test_a_small_groups_flow_comes_without_a_large_groups(sandbox, agent):
             keys = [entry.key for entry in await connection.dump_flows()]
             [own] = [k for k in keys if fields.TCP_DST.eq(4321) in decode_match(split_key(k)[2])]
             assert sum(key[0] == own[0] for key in keys) > 200
-            assert (await fetch_flows(connection, keys)).keys() == set(keys)
+            assert (await fetch_flows(connection, FlowSet(), keys)).keys() == set(keys)
             dump, sent = connection.dump_flows, []
 
             async def counting(*arguments):
@@ -27,7 +28,7 @@ def test_a_small_groups_flow_comes_without_a_large_groups(sandbox, agent):
                 return entries
 
             connection.dump_flows = counting
-            assert list(await fetch_flows(connection, [own])) == [own]
+            assert own in await fetch_flows(connection, FlowSet(), [own])
             assert len(sent) == 2  # The rule has a second flow, for later fragments.
 
     asyncio.run(fetch())

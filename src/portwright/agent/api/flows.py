@@ -1,12 +1,16 @@
 """The pipeline and the live flows, with names in place of numbers."""
 
-import asyncio
 import re
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
+
+import msgspec
 
 from portwright.agent.errors import NotFound
 from portwright.agent.switch.compare import is_learned
+from portwright.agent.turns import in_turns
 from portwright.openflow import Connection, FlowEntry, Term, decode_match, format_term, split_key
 from portwright.openflow.fields import XREGS
 from portwright.pipeline import Register, Table
@@ -20,9 +24,7 @@ from portwright.pipeline.manager.manager import Manager
 from portwright.pipeline.manager.quarantine import Scope, scopes_of_port
 from portwright.pipeline.stages import Stage
 
-from .flow_counters import fetch_flows
-
-_NAMED_AT_ONCE = 200
+from .flow_counters import by_key, fetch_flows, fetch_tables
 
 
 def describe_pipeline(manager: Manager, *, check: bool = False) -> dict[str, Any]:
@@ -61,7 +63,7 @@ def _function(manager: Manager, function: Function, sizes: dict[int, int]) -> di
 
 async def live_flows(
     connection: Connection, manager: Manager, port: str | None, function: str | None
-) -> list[dict[str, Any]]:
+) -> list[msgspec.Raw]:
     """A port's flows are its own, and those of the groups and remotes that it uses."""
     layout = manager.layout
     if function is not None and function not in layout.functions:
@@ -73,27 +75,33 @@ async def live_flows(
     def wanted(subject: FlowOwner) -> bool:
         return scopes is None or scope_of(subject) in scopes
 
+    tables = None
+    if function is not None:
+        tables = {layout.numbers[table] for table in layout.tables_of(layout.functions[function])}
+    flows = manager.compiler.flows
     if port is None:
-        entries = {entry.key: entry for entry in await connection.dump_flows()}
+        entries = await by_key(await fetch_tables(connection, flows, tables))
     else:
         keys = (named.key for named in manager.compiler.named_flows(wanted))
-        entries = await fetch_flows(connection, keys)
-    if function is not None:
-        own = {layout.numbers[table] for table in layout.tables_of(layout.functions[function])}
-        entries = {key: entry for key, entry in entries.items() if key[0] in own}
-    rows = []
-    for count, named in enumerate(manager.compiler.named_flows(wanted)):
+        chosen = (key for key in keys if tables is None or key[0] in tables)
+        entries = await fetch_flows(connection, flows, chosen)
+    order = {number: index for index, number in enumerate(layout.tables)}
+    rows: dict[tuple[int, int], list[msgspec.Raw]] = defaultdict(list)
+
+    def add(row: dict[str, Any]) -> None:
+        """Sorting and encoding all the rows at the end would be one long step."""
+        place = order.get(row["table"], len(order)), -row["priority"]
+        rows[place].append(msgspec.Raw(msgspec.json.encode(row)))
+
+    async for named in in_turns(manager.compiler.named_flows(wanted)):
         if (entry := entries.pop(named.key, None)) is not None:
             match, actions = describe_match(named.flow.match), describe_actions(named.flow.actions)
-            rows.append(_row(manager, entry, str(named.scope), match, actions))
-        if count % _NAMED_AT_ONCE == 0:
-            await asyncio.sleep(0)
-    for entry in entries.values() if port is None else ():
+            add(_row(manager, entry, str(named.scope), match, actions))
+    async for entry in in_turns(entries.values() if port is None else ()):
         owner = "learned" if is_learned(entry, layout) else None
         match = ", ".join(name_terms(manager, decode_match(split_key(entry.key)[2])))
-        rows.append(_row(manager, entry, owner, match or "any", owner or "unknown"))
-    order = {number: index for index, number in enumerate(layout.tables)}
-    return sorted(rows, key=lambda row: (order.get(row["table"], len(order)), -row["priority"]))
+        add(_row(manager, entry, owner, match or "any", owner or "unknown"))
+    return list(chain.from_iterable(rows[place] for place in sorted(rows)))
 
 
 def name_terms(manager: Manager, terms: Iterable[Term]) -> list[str]:

@@ -5,8 +5,9 @@ so it also finds a fault in the agent's incremental work, which drift repair can
 """
 
 import asyncio
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 from portwright.agent.dataplane.dataplane import Dataplane
@@ -14,9 +15,10 @@ from portwright.agent.dataplane.tunnels import TunnelEntry
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError
 from portwright.agent.features.watchdog import WATCHDOG
-from portwright.agent.switch.compare import compare_flows
+from portwright.agent.switch.compare import Comparison
 from portwright.agent.switch.connection import NO_ANSWER
 from portwright.agent.switch.drift import describe_flow
+from portwright.agent.turns import FLOWS_AT_ONCE, in_turns
 from portwright.agent.watch.functions import Watchpoint
 from portwright.model import StateObject
 from portwright.openflow import Connection, FlowEntry
@@ -24,14 +26,19 @@ from portwright.ovsdb import Interface
 from portwright.pipeline.manager.manager import Manager
 from portwright.pipeline.manager.quarantine import Failure
 
+from .flow_counters import fetch_tables
+
 _ATTEMPTS = 20
 _LISTED = 50
-_PORTS_AT_ONCE = 10
 
 
 @dataclass(frozen=True, slots=True)
 class _Snapshot:
-    """The agent's inputs and the switch's contents, taken at one quiet moment."""
+    """The agent's inputs and the switch's contents, taken at one quiet moment.
+
+    The flows are too many for a moment, and are read after it. Those that the agent has `written`
+    by then are not compared.
+    """
 
     objects: tuple[StateObject, ...]
     interfaces: dict[str, Interface]
@@ -39,19 +46,21 @@ class _Snapshot:
     allotments: dict[tuple[str, str], int]
     failures: list[Failure]
     watchpoints: frozenset[Watchpoint]
-    flows: list[FlowEntry]
     groups: dict[int, bytes]
     meters: dict[int, bytes]
+    written: Collection[bytes]
+    parts: list[list[FlowEntry]] = field(default_factory=list)
 
 
 async def verify(engine: Engine) -> dict[str, Any]:
     """`verdict` is `equal`, `different`, or `loading` if the agent still has work before it."""
     report: dict[str, Any] = {"verdict": "loading", "flows": None, "count": 0, "differences": []}
     if (snapshot := await _quiet_snapshot(engine)) is not None:
-        found = list(_differences(await _compile(engine, snapshot), snapshot))
+        manager = await _compile(engine, snapshot)
+        found = [*await _flow_differences(manager, snapshot), *_differences(manager, snapshot)]
         report = {
             "verdict": "different" if found else "equal",
-            "flows": len(snapshot.flows),
+            "flows": sum(map(len, snapshot.parts)),
             "count": len(found),
             "differences": [
                 {"kind": kind, "problem": problem, "what": what}
@@ -59,7 +68,7 @@ async def verify(engine: Engine) -> dict[str, Any]:
             ],
         }
         if found:
-            engine.drift.suspect({entry.key[0] for entry in snapshot.flows})
+            engine.drift.suspect(part[0].key[0] for part in snapshot.parts if part)
             engine.drift.suspect(engine.manager.layout.tables)
     return report | {
         "pending": engine.dataplane.pending,
@@ -72,15 +81,24 @@ async def _quiet_snapshot(engine: Engine) -> _Snapshot | None:
         if not engine.switch_answers:
             raise AgentError(NO_ANSWER)
         await engine.settled(())
-        async with engine.writing:
-            if engine.dataplane.has_queued:
-                return None
-            if engine.reconciler.is_idle and engine.connection is not None:
-                return await _snapshot(engine, engine.connection)
+        with ExitStack() as stack:
+            async with engine.writing:
+                if engine.dataplane.has_queued:
+                    return None
+                if not engine.reconciler.is_idle or (connection := engine.connection) is None:
+                    continue
+                flows = engine.manager.compiler.flows
+                written = stack.enter_context(flows.recording())
+                snapshot = await _snapshot(engine, connection, written)
+            snapshot.parts.extend(await fetch_tables(connection, flows))
+            async with engine.writing:  # A bundle that the parts have seen is recorded by now.
+                return snapshot
     return None
 
 
-async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
+async def _snapshot(
+    engine: Engine, connection: Connection, written: Collection[bytes]
+) -> _Snapshot:
     # The state is taken before the first `await`: it may move on, though the switch cannot.
     return _Snapshot(
         tuple(engine.state),
@@ -89,26 +107,25 @@ async def _snapshot(engine: Engine, connection: Connection) -> _Snapshot:
         dict(engine.store_writer.allotments),
         engine.manager.notification_failures(),
         engine.dataplane.watchpoints,
-        await connection.dump_flows(),
         await connection.dump_groups(),
         await connection.dump_meters(),
+        written,
     )
 
 
 async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
     """In small steps, so that ports are bound meanwhile."""
-    policy_index, interfaces = (
-        engine.config.policy_index(snapshot.objects),
-        list(snapshot.interfaces.items()),
-    )
+    policy_index = engine.config.policy_index(snapshot.objects)
+    async for group in in_turns(policy_index.state.security_groups.values()):
+        policy_index.summary(group)
     with WATCHDOG.watching():
         dataplane = Dataplane(
             engine.config, engine.loaded, policy_index, snapshot.tunnels, snapshot.allotments
         )
     dataplane.watchpoints = snapshot.watchpoints
     await _settle(dataplane)
-    for start in range(0, len(interfaces), _PORTS_AT_ONCE):
-        dataplane.set_interfaces(dict(interfaces[start : start + _PORTS_AT_ONCE]))
+    for name, interface in snapshot.interfaces.items():
+        dataplane.set_interfaces({name: interface})
         await _settle(dataplane)
     manager = dataplane.manager
     manager.quarantine_all(snapshot.failures)
@@ -120,17 +137,25 @@ async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
 async def _settle(dataplane: Dataplane) -> None:
     while dataplane.has_urgent or dataplane.has_queued:
         with WATCHDOG.watching():
-            dataplane.step()
+            dataplane.step(FLOWS_AT_ONCE)
         await asyncio.sleep(0)
 
 
-def _differences(manager: Manager, snapshot: _Snapshot) -> Iterator[tuple[str, str, str]]:
+async def _flow_differences(manager: Manager, snapshot: _Snapshot) -> list[tuple[str, str, str]]:
     layout = manager.layout
-    cookies = {entry.key: entry.cookie for entry in snapshot.flows}
-    flows = compare_flows(dict(manager.compiler.flows), snapshot.flows, layout).update.flows
-    for key, instructions in flows.items():
+    comparison = Comparison(manager.compiler.flows.copy(), snapshot.written, layout)
+    async for part in in_turns(snapshot.parts):
+        comparison.add(part)
+    cookies = {entry.key: entry.cookie for entry in comparison.amiss}
+    found = []
+    async for key, instructions in in_turns(comparison.result().update.flows.items()):
         problem = "extra" if instructions is None else "changed" if key in cookies else "missing"
-        yield "flow", problem, describe_flow(key, cookies.get(key, layout.cookies.get(key[0], 0)))
+        cookie = cookies.get(key, layout.cookies.get(key[0], 0))
+        found.append(("flow", problem, describe_flow(key, cookie)))
+    return found
+
+
+def _differences(manager: Manager, snapshot: _Snapshot) -> Iterator[tuple[str, str, str]]:
     for kind, wanted, present in (
         ("group", manager.groups(), snapshot.groups),
         ("meter", manager.meters(), snapshot.meters),

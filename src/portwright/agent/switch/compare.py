@@ -1,6 +1,6 @@
 """Finds where the switch differs from what the manager holds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -45,21 +45,48 @@ def compare_flows(
     wanted: dict[bytes, bytes], present: Iterable[FlowEntry], layout: Layout
 ) -> Difference:
     """Uses `wanted` up. What a function has learned from traffic is no difference."""
-    found = Difference()
+    unequal = strike_equal(wanted, present, layout)
+    foreign = [entry for entry in unequal if entry.key not in wanted]
+    return Difference(Update({**{entry.key: None for entry in foreign}, **wanted}), foreign)
+
+
+def strike_equal(
+    wanted: dict[bytes, bytes], present: Iterable[FlowEntry], layout: Layout
+) -> list[FlowEntry]:
+    """Takes the flows that are present out of `wanted`, and returns the entries that are amiss."""
+    unequal = []
     for entry in present:
         instructions = wanted.get(entry.key)
-        if instructions is None:
-            if not is_learned(entry, layout):
-                found.update.flows[entry.key] = None
-                found.foreign.append(entry)
-        elif (
+        if (
             instructions == entry.instructions
             and layout.cookies[entry.key[0]] == entry.cookie
             and not (entry.hard_timeout or entry.idle_timeout)
         ):
             del wanted[entry.key]
-    found.update.flows.update(wanted)
-    return found
+        elif instructions is not None or not is_learned(entry, layout):
+            unequal.append(entry)
+    return unequal
+
+
+class Comparison:
+    """Compares flows that come in parts, while the agent may be writing others."""
+
+    def __init__(
+        self, wanted: dict[bytes, bytes], written: Collection[bytes], layout: Layout
+    ) -> None:
+        """`written` grows by the keys that the agent writes, of which the parts say nothing."""
+        self.amiss: list[FlowEntry] = []
+        self._wanted = wanted
+        self._written = written
+        self._layout = layout
+
+    def add(self, present: Iterable[FlowEntry]) -> None:
+        self.amiss += strike_equal(self._wanted, present, self._layout)
+
+    def result(self) -> Difference:
+        wanted = {key: body for key, body in self._wanted.items() if key not in self._written}
+        amiss = (entry for entry in self.amiss if entry.key not in self._written)
+        return compare_flows(wanted, amiss, self._layout)
 
 
 def is_ours(entry: FlowEntry) -> bool:

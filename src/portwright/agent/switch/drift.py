@@ -7,7 +7,8 @@ mode, so those few are read at intervals.
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import ExitStack, aclosing
 
 from portwright.openflow import (
     Connection,
@@ -20,7 +21,8 @@ from portwright.openflow import (
 from portwright.pipeline import Learned
 from portwright.pipeline.manager.manager import Manager, Update
 
-from .compare import Difference, compare_flows, compare_resources, flows_to_rebind
+from .compare import Comparison, Difference, compare_resources, flows_to_rebind
+from .dumps import PART, dump_table
 from .writer import write
 
 log = logging.getLogger(__name__)
@@ -75,8 +77,10 @@ class Drift:
         self._deleted = {entry.key for entry in flows}
         self.suspect({key[0] for key in self._deleted})
 
-    async def repair(self, connection: Connection, manager: Manager) -> None:
-        """Nothing else may write to the switch meanwhile."""
+    async def repair(
+        self, connection: Connection, manager: Manager, give_way: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Only `give_way` may write to the switch meanwhile. It runs as large tables are read."""
         started = time.monotonic()
         if started >= self._next_round:
             self._next_round = started + INTERVAL
@@ -85,7 +89,7 @@ class Drift:
         if await connection.fragment_mode() != _FRAGMENT_MODE:
             await connection.configure()
             self.report("the bridge's fragment mode was changed")
-        update, tables = await self._read(connection, manager)
+        update, tables = await self._read(connection, manager, give_way)
         self._report_resources(update)
         update.flows |= flows_to_rebind(update, manager)
         foreign, emptied = [], []
@@ -104,21 +108,28 @@ class Drift:
         self.check_deleted(foreign)
 
     async def _read(
-        self, connection: Connection, manager: Manager
+        self, connection: Connection, manager: Manager, give_way: Callable[[], Awaitable[None]]
     ) -> tuple[Update, dict[int, Difference]]:
         """One edit can span tables, and be reported in parts. To restore some of them alone might
         restore an allow without the deny that outranks it, so it reads until no more is heard."""
-        found: dict[int, Difference] = {}
-        for _ in range(_READINGS):
-            tables, self._tables = self._tables, set()
-            update = await compare_resources(connection, manager)
-            for table in tables:
-                present = await connection.dump_flows(table)
-                wanted = manager.compiler.flows.in_table(table)
-                found[table] = compare_flows(wanted, present, manager.layout)
-            if not self._tables:
-                break
-        return update, found
+        found: dict[int, Comparison] = {}
+        flows = manager.compiler.flows
+        with ExitStack() as stack:
+            for _ in range(_READINGS):
+                tables, self._tables = self._tables, set()
+                sizes = await connection.table_sizes() if tables else {}
+                for table in tables:
+                    written, size = stack.enter_context(flows.recording()), sizes.get(table, 0)
+                    found[table] = Comparison(flows.in_table(table), written, manager.layout)
+                    async with aclosing(dump_table(connection, flows, table, size)) as parts:
+                        async for part in parts:
+                            found[table].add(part)
+                            if size > PART:
+                                await give_way()
+                update = await compare_resources(connection, manager)
+                if not self._tables:
+                    break
+        return update, {table: comparison.result() for table, comparison in found.items()}
 
     def report(self, what: str) -> None:
         self.repairs += 1

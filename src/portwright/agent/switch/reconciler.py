@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from portwright.agent.config import Config
 from portwright.agent.dataplane.dataplane import Dataplane
@@ -236,7 +237,8 @@ class Reconciler:
             case Step.PROVIDER_LANE:
                 await self._serve_provider_lane(connection)
             case Step.REPAIR_DRIFT:
-                await self.drift.repair(connection, self._dataplane.manager)
+                give_way = partial(self._give_way, connection)
+                await self.drift.repair(connection, self._dataplane.manager, give_way)
             case Step.LOAD_CHUNK:
                 self._release_waiters()
                 return min(await self._load_chunk(connection), self.drift.delay())
@@ -268,6 +270,10 @@ class Reconciler:
         if size >= LARGE_BUNDLE and self.switch.datapath == "netdev":
             revalidate_again(connection)
         release(self.waiters.satisfied())
+
+    async def _give_way(self, connection: Connection) -> None:
+        if self._dataplane.has_urgent:
+            await self._serve_provider_lane(connection)
 
     async def _load_chunk(self, connection: Connection) -> float:
         dataplane, pace, replaying = self._dataplane, self._pace, self.state is State.REPLAYING

@@ -5,7 +5,9 @@ priority with different actions have no defined result in OpenFlow, and are refu
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
 
 from portwright.openflow import decode_match, format_match, split_key
 from portwright.openflow.fields import Field
@@ -26,14 +28,25 @@ class FlowSet:
         # For each key touched since the last confirmation: what the switch has, and what it needs.
         self._sent: dict[bytes, bytes | None] = {}
         self._wanted: dict[bytes, bytes | None] = {}
+        self._recordings: dict[object, dict[bytes, bytes | None]] = {}
 
     def __iter__(self) -> Iterator[tuple[bytes, bytes]]:
         for level in self._levels.values():
             yield from level.flows.items()
 
+    def copy(self) -> dict[bytes, bytes]:
+        return _merged(level.flows for level in self._levels.values())
+
     def in_table(self, table: int) -> dict[bytes, bytes]:
-        levels = (level for start, level in self._levels.items() if start[0] == table)
-        return {key: value for level in levels for key, value in level.flows.items()}
+        return _merged(self._levels_of(table))
+
+    def sample(self, table: int, count: int) -> list[bytes]:
+        """About so many of a table's keys, evenly spread."""
+        levels = self._levels_of(table)
+        return list(islice(chain(*levels), 0, None, sum(map(len, levels)) // count + 1))
+
+    def _levels_of(self, table: int) -> list[dict[bytes, bytes]]:
+        return [level.flows for start, level in self._levels.items() if start[0] == table]
 
     def sizes(self) -> Counter[int]:
         sizes: Counter[int] = Counter()
@@ -84,7 +97,18 @@ class FlowSet:
         return {key: now for key, now in self._wanted.items() if now != self._sent[key]}
 
     def confirm(self) -> None:
+        for recording in self._recordings.values():
+            recording |= self.changes()
         self._sent, self._wanted = {}, {}
+
+    @contextmanager
+    def recording(self) -> Iterator[dict[bytes, bytes | None]]:
+        """Collects the changes that are confirmed while the block runs."""
+        token = object()
+        try:
+            yield self._recordings.setdefault(token, {})
+        finally:
+            del self._recordings[token]
 
 
 class _Level:
@@ -165,6 +189,13 @@ class _OverlapIndex:
             for value, instructions in self._shapes[mask].items():
                 view.setdefault(value & shared, Counter())[instructions] += 1
         return view
+
+
+def _merged(levels: Iterable[dict[bytes, bytes]]) -> dict[bytes, bytes]:
+    flows: dict[bytes, bytes] = {}
+    for level in levels:
+        flows |= level
+    return flows
 
 
 def _overlap(key: bytes, other: bytes) -> bool:
