@@ -188,6 +188,25 @@ def test_no_copy_enters_a_network_that_has_the_taps_key(host):
     assert host.exchange("underlay", tunnelled(frame, KEY)) == {"far": [frame]}
 
 
+@pytest.mark.parametrize("direction", ["egress", "ingress"])
+def test_explain_names_each_copy_and_follows_the_original_to_its_end(host, direction):
+    desired = state(tap={"binding:host_id": "peer"}) | mirror("gre", BOTH=5)
+    collectors = {"away": "tap", "near": "far"}
+    desired["tap_services"] = [{"id": id_, "port_id": at} for id_, at in collectors.items()]
+    desired["tap_flows"] = [{"id": s, "tap_service_id": s, "source_port": "a"} for s in collectors]
+    host.use(desired)
+    question = {"port": "a", "direction": direction, "protocol": "udp", "remote": B.ip}
+    answer = host.agent.request("POST", "/v1/explain", question | {"dst_port": OPEN, "trace": True})
+    assert sorted(answer["extensions"]) == [
+        f"{direction}-tap copies it to tap service away, by way of every peer",
+        f"{direction}-tap copies it to tap service near, at port far",
+        f"{direction}-tap mirrors it to {PEER.ip}",
+    ]
+    last = {"egress": ("forwarding", "output"), "ingress": ("ingress-tap", "input")}[direction]
+    assert tuple(step["function"] for step in answer["trace"]["path"][-2:]) == last
+    assert "port=far" not in str(answer["trace"]["path"])
+
+
 def gre(host, sender, frame):
     """The protocol type of each GRE packet that left, and all that follows it."""
     left = host.exchange(sender, frame).get("underlay", ())

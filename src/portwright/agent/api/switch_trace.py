@@ -1,7 +1,7 @@
 """Reads the output of `ofproto/trace`: which tables a packet met, and what became of it. No I/O."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from portwright.model import Direction
@@ -47,7 +47,7 @@ class Journey(NamedTuple):
 def read_journey(manager: Manager, output: str, direction: Direction) -> Journey:
     goal = Output.route if direction == "egress" else Input.deliver
     exits = set(manager.layout.exits.values())
-    steps = list(_of_the_original(manager, output))
+    steps = list(_without_direct_copies(manager, _of_the_original(manager, output)))
     path: list[dict[str, object]] = []
     effects: list[str] = []
     owner = None
@@ -110,6 +110,23 @@ def _of_the_original(manager: Manager, output: str) -> Iterator[Step]:
             yield step
 
 
+def _without_direct_copies(manager: Manager, steps: Iterable[Step]) -> Iterator[Step]:
+    """Leaves out the way of a copy that a function hands straight to a port or a tunnel.
+
+    The original comes to those two tables only from a stage, or from a function's exit.
+    """
+    exits = set(manager.layout.exits.values())
+    inside_function = in_copy = False
+    for step in steps:
+        if step.table is not None and not _is_stage(manager, step.table):
+            inside_function, in_copy = step.table not in exits, False
+        else:
+            in_copy |= inside_function and step.table in (Output.route, Input.deliver)
+            inside_function = False
+        if not in_copy:
+            yield step
+
+
 def _is_stage(manager: Manager, table: AnyTable) -> bool:
     return isinstance(manager.layout.functions[table.owner], Stage)
 
@@ -118,7 +135,7 @@ def _effects(owner: str, step: Step) -> Iterator[str]:
     for note in _NOTE.findall(step.actions):
         text = bytes.fromhex(note.replace(".", "")).rstrip(b"\0").decode(errors="replace")
         yield f"{owner} {text}"
-    for value, field in _WRITE.findall(step.actions):
+    for value, field in _WRITE.findall(step.actions.partition("clone(")[0]):
         yield f"{owner} sets {field} to {value}"
     if "controller(" in step.actions:
         yield f"{owner} hands it to the agent"

@@ -6,7 +6,7 @@ from portwright.feature import Feature, StateView, SwitchPort
 from portwright.model import Direction, Network, Port
 from portwright.pipeline import BoundPort
 
-from .functions import EgressTap, IngressTap, Service, Taps
+from .functions import EgressTap, IngressTap, Mirror, Service, Taps
 from .mirrors import tunnels_of
 from .objects import SIDES, TapFlow, TapMirror, TapService
 
@@ -27,7 +27,9 @@ class Taas(Feature):
         key = Port.section, port.id
         services = [pair for f in state.referring_to(key, TapFlow) for pair in _sides(f, state)]
         mirrors = (m for m in state.referring_to(key, TapMirror) if _is_usable(m, state))
-        tunnels = [(side, tunnel.name) for m in mirrors for side, tunnel in tunnels_of(m)]
+        tunnels = [
+            (side, Mirror(t.name, m.remote_ip)) for m in mirrors for side, t in tunnels_of(m)
+        ]
         own = (s for s in state.referring_to(key, TapService) if _is_usable(s, state))
         collects = tuple(_service(service, state) for service in own)
         if not (services or tunnels or collects):

@@ -30,6 +30,7 @@ from portwright.pipeline import (
     Learn,
     Learned,
     Lookup,
+    Note,
     PopVlan,
     Role,
     Set,
@@ -53,11 +54,18 @@ class Service(Struct, frozen=True):
     key: int | None
 
 
+class Mirror(Struct, frozen=True):
+    """The tunnel port of a tap mirror, and the address at its other end."""
+
+    switch_port: str
+    remote_ip: str
+
+
 class Taps(Struct, frozen=True):
     """What a port has to do with taps: where its traffic is copied to, and what it collects."""
 
     services: tuple[tuple[Direction, Service], ...]
-    switch_ports: tuple[tuple[Direction, str], ...]
+    mirrors: tuple[tuple[Direction, Mirror], ...]
     collects: tuple[Service, ...]
 
 
@@ -84,12 +92,13 @@ class _Tap(Function):
     def port_flows(self, port: BoundPort) -> Iterator[Flow]:
         if (taps := port.data_of(Taps)) is None:
             return
-        copies: list[object] = []
+        mirrors = [mirror for direction, mirror in taps.mirrors if direction == self.direction]
+        copies: list[object] = [Note(f"mirrors it to {mirror.remote_ip}") for mirror in mirrors]
         for direction, service in taps.services:
             if direction == self.direction:
                 copies += Set(self.service, service.id), Call(self.collectors)
                 yield from self._remote_flows(port, service)
-        copies += (CopyToSwitchPort(n) for side, n in taps.switch_ports if side == self.direction)
+        copies += (CopyToSwitchPort(mirror.switch_port) for mirror in mirrors)
         if copies:
             yield self.ports.flow([on_port(port), COPIED.eq(0)], *copies, NEXT)
         for service in taps.collects:
@@ -102,22 +111,27 @@ class _Tap(Function):
         wanted = self.service.eq(service.id)
         find_host = Set(self.host, None), Call(self.hosts), Call(self.tunnels)
         yield self.collectors.flow([wanted, on_port(port)], *find_host)
-        to_all = CopyToPeer(key, vlan=_TO_ALL)
-        yield self.tunnels.flow([wanted, self.host.eq(None)], to_all, priority=200)
-        yield self.tunnels.flow([wanted], CopyToPeer(key, self.host, vlan=_DIRECT))
+        note = f"copies it to tap service {service.id}"
+        to_all = Note(f"{note}, by way of every peer"), CopyToPeer(key, vlan=_TO_ALL)
+        direct = Note(f"{note}, on another host"), CopyToPeer(key, self.host, vlan=_DIRECT)
+        yield self.tunnels.flow([wanted, self.host.eq(None)], *to_all, priority=200)
+        yield self.tunnels.flow([wanted], *direct)
         learn = Set(self.service, service.id), Call(self.remember)
         yield self.arrivals.flow(_arriving(key, _ANSWER), *learn)
 
     def _collector_flows(self, port: BoundPort, service: Service) -> Iterator[Flow]:
         wanted = self.service.eq(service.id)
-        yield self.collectors.flow([wanted], CopyToCollector(port.id), priority=200)
+        note = Note(f"copies it to tap service {service.id}, at port {port.id}")
+        yield self.collectors.flow([wanted], note, CopyToCollector(port.id), priority=200)
         if port.policy.groups or port.policy.secured:
             # Copies skip the collector's rules, and its VM would take these as sent to it. If its
             # rules allow such a packet, it gets the original.
+            note = Note(f"makes no copy for tap service {service.id}: it is for the collector")
             for mac in port.policy.macs:
-                yield self.collectors.flow([wanted, fields.ETH_DST.eq(mac)], priority=300)
+                yield self.collectors.flow([wanted, fields.ETH_DST.eq(mac)], note, priority=300)
             for _, prefix in port.policy.sources:
-                yield self.collectors.flow([wanted, MULTICAST, *to_prefix(prefix)], priority=300)
+                match = [wanted, MULTICAST, *to_prefix(prefix)]
+                yield self.collectors.flow(match, note, priority=300)
 
 
 def _arriving(key: int, tag: int) -> list[Term]:
