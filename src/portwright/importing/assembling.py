@@ -23,6 +23,7 @@ from portwright.model import (
     check_change,
     key_of,
 )
+from portwright.model.kinds import CORE
 from portwright.policy import format_mac
 
 from .collecting import Collection, in_order
@@ -81,21 +82,21 @@ def _join_rules(found: Collection, id_: str) -> None:
             cause = "are left out, as the group itself does not have them"
             found.warnings.append(f"rules {_some(extra)} of group {id_} {cause}")
         return
-    # Of two readings of one rule, one without a doubt stands.
+    # Of two readings of one rule, one without a caveat stands.
     chosen: dict[object, Any] = {}
     for rule in sorted(loose, key=lambda rule: loose[rule] is not None):
         if chosen.setdefault(rule.id or rule, rule) != rule and loose[rule] is None:
             cause = f"rule {rule.id} appears twice in the input, and the two differ"
             raise InvalidState([Problem(cause, "security_groups", id_)])
     groups[id_] = SecurityGroup(id_, rules=in_order(chosen.values()))
-    doubts: dict[str | None, list[str | None]] = defaultdict(list)
+    caveats: dict[str | None, list[str | None]] = defaultdict(list)
     for rule in groups[id_].rules:
-        doubts[loose[rule]].append(rule.id)
+        caveats[loose[rule]].append(rule.id)
     exact = f"`openstack security group show {id_} -f json` is exact"
     found.warnings += [
-        f"in group {id_}, rules {_some(ids)} {doubt}; {exact}"
-        for doubt, ids in doubts.items()
-        if doubt is not None
+        f"in group {id_}, rules {_some(ids)} {caveat}; {exact}"
+        for caveat, ids in caveats.items()
+        if caveat is not None
     ]
     found.warnings.append(f"only the rules of group {id_} were given; it is taken to be stateful")
 
@@ -127,8 +128,9 @@ def _close_references(state: State, warnings: list[str]) -> None:
         for (kind, id_), field in value.references().items():
             if state.get((kind, id_)) is not None:
                 continue
-            if kind == "qos_policies":
-                outcome, stand_in = "it is left out", replace(value, qos_policy_id=None)
+            stand_in: StateObject
+            if kind not in CORE:
+                outcome, stand_in = "it is left out", replace(value, **{field: None})
             elif kind == "networks":
                 outcome, stand_in = "a local network stands in", Network(id_)
             elif kind == "address_groups":

@@ -70,7 +70,7 @@ _QOS_TYPES = tuple(rule.__struct_config__.tag for rule in get_args(QosRule))
 class Collection:
     """The objects that have been found in the input so far.
 
-    `loose` are rules that came without their group, each with the doubt about it.
+    `loose` are rules that came without their group, each with its caveat.
     """
 
     def __init__(self, group: str | None, *, wide_icmp: bool) -> None:
@@ -94,7 +94,7 @@ class Collection:
         else:
             self._add_rule(entry, fields, None)
 
-    def _add_rule(self, entry: Entry, fields: dict[str, Any], doubt: str | None) -> None:
+    def _add_rule(self, entry: Entry, fields: dict[str, Any], caveat: str | None) -> None:
         if (group := fields.pop("security_group_id", None) or self._group) is None:
             raise entry.refuse("the rules do not say whose they are; name their group with --group")
         try:
@@ -103,7 +103,7 @@ class Collection:
             raise entry.refuse(f"the rule's group: {error}") from None
         rules = self.loose[group]
         if (rule := self._rule(entry, group, fields)) is not None:
-            rules[rule] = doubt if rules.get(rule, doubt) else None
+            rules[rule] = caveat if rules.get(rule, caveat) else None
 
     def _rule(self, entry: Entry, group: object, fields: object) -> Rule | None:
         if not isinstance(fields, dict):

@@ -33,11 +33,11 @@ _EXACT = "`openstack security group show GROUP -f json` prints all of a rule"
 class Listed(NamedTuple):
     """A rule that was read from a row of a listing.
 
-    `fields` are the API's. `doubt` says what the row does not tell, and how it was read.
+    `fields` are the API's. `caveat` says what the row does not tell, and how it was read.
     """
 
     fields: dict[str, Any]
-    doubt: str | None
+    caveat: str | None
 
 
 def _plain(heading: str) -> str:
@@ -61,9 +61,9 @@ def read_row(entry: Entry, *, wide_icmp: bool) -> Listed:
     fields = {_COLUMNS[key]: cell for key, cell in cells.items() if cell not in (None, "", "None")}
     if "ethertype" not in fields and "remote_ip_prefix" not in fields:
         raise entry.refuse(f"the rule has no 'Ethertype', so it could be IPv4 or IPv6; {_EXACT}")
-    ports, doubt = str(fields.pop("ports", "")).strip(), None
+    ports, caveat = str(fields.pop("ports", "")).strip(), None
     if _is_icmp(fields.get("protocol")):
-        doubt = _read_icmp(entry, ports, fields, wide_icmp)
+        caveat = _read_icmp(entry, ports, fields, wide_icmp)
     elif found := _PORTS.fullmatch(ports):
         fields |= {"port_range_min": found[1], "port_range_max": found[2] or found[1]}
     elif ports:
@@ -71,8 +71,8 @@ def read_row(entry: Entry, *, wide_icmp: bool) -> Listed:
     everywhere = str(fields.get("remote_ip_prefix", "/0")).endswith("/0")
     if "Remote Address Group" not in cells and everywhere and "remote_group_id" not in fields:
         unseen = "may name an address group, for which the listing has no column; read as anywhere"
-        doubt = f"{doubt}; they also {unseen}" if doubt else unseen
-    return Listed(fields, doubt)
+        caveat = f"{caveat}; they also {unseen}" if caveat else unseen
+    return Listed(fields, caveat)
 
 
 def _is_icmp(protocol: object) -> bool:

@@ -7,19 +7,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from portwright.model import TYPES, Kind, Scope, State, StateObject, limits
+from portwright.model.kinds import CORE
 
 
 def with_names_as_ids(state: State) -> Iterator[StateObject]:
     """An object keeps its id if its name is empty, or is not its alone."""
     ids = {kind: _new_ids(state, kind) for kind in TYPES}
-    networks, groups, qos = ids["networks"], ids["security_groups"], ids["qos_policies"]
+    networks, groups = ids["networks"], ids["security_groups"]
     for kind in TYPES:
         for value in state.of_kind(kind).values():
             changes: dict[str, Any] = {"id": ids[kind][value.id]}
             if changes["id"] == value.name:
                 changes["name"] = ""
-            if kind in ("networks", "ports"):
-                changes["qos_policy_id"] = qos.get(value.qos_policy_id)
+            for (other, id_), field in value.references().items():
+                if other not in CORE:
+                    changes[field] = ids[other][id_]
             if kind in ("subnets", "ports"):
                 changes["network_id"] = networks[value.network_id]
             if kind == "ports":

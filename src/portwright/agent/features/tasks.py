@@ -125,7 +125,6 @@ class RunningFeature:
         self.log = logging.getLogger(f"portwright.feature.{feature.name}")
         self.ports: Mapping[str, BoundPort] = _UpPorts(engine)
         self.failure: str | None = None
-        self.restarts = 0
         self._engine = engine
         self._share = TimeShare()
         self._packets: asyncio.Queue[PacketEvent] = asyncio.Queue(_WAITING_PACKETS)
@@ -198,7 +197,6 @@ class RunningFeature:
                     raise
                 self.failure = f"its task failed, and is started again: {_cause(error)}"
                 self.log.error("feature %s: %s", self.feature.name, self.failure, exc_info=error)
-                self.restarts += 1
             else:
                 return
             if time.monotonic() - start > _LONGEST_PAUSE:

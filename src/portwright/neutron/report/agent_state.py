@@ -84,21 +84,21 @@ class Heartbeat:
         await retry(report, (Unreachable, Refused))
 
     async def run(self, interval: float) -> None:
-        in_doubt = False
+        last_failed = False
         while True:
-            await asyncio.sleep(min(interval, 2) if in_doubt else interval)
+            await asyncio.sleep(min(interval, 2) if last_failed else interval)
             try:
                 status = await self._beat()
             except (Unreachable, Refused) as error:
                 log.warning("%s; the switch stays as it is, and the agent will try again", error)
-                in_doubt = True
+                last_failed = True
                 continue
             if status == "new":  # Someone has deleted the agent, and its versions with it.
                 versions, self._versions = self._versions, {}
                 await self.register(versions)
-            if in_doubt or status != "alive":
+            if last_failed or status != "alive":
                 self._on_gap()
-            in_doubt = False
+            last_failed = False
 
     async def _beat(self) -> str:
         if self._engine.switch_is_alive():
