@@ -20,7 +20,7 @@ _ATOMIC_AND_ORDERED = 3
 
 _KEY = Struct("!BH")
 # From the message header to the match header; 0xff bytes stand for no buffer, port or group.
-_FLOW_MOD = Struct("!2sH4xQ8xBB4x2s12s4xHH")
+_FLOW_MOD = Struct("!2sH4xQ8xBB2xH2s12s4xHH")
 _FLOW_MOD_START = bytes((VERSION, Kind.FLOW_MOD))
 _UNRESTRICTED = b"\xff" * 12
 _BUNDLE_ADD = Struct("!2sHIII4sI")
@@ -40,21 +40,32 @@ def split_key(key: bytes) -> tuple[int, int, bytes]:
     return key[0], key[1] << 8 | key[2], key[3:]
 
 
-def _flow_mod(command: int, key: bytes, cookie: int, instructions: bytes) -> Message:
+def _flow_mod(
+    command: int, key: bytes, cookie: int, instructions: bytes, timeout: int = 0
+) -> Message:
     size = len(key) - 3
     tail = key[3:] + _PADDING[size & 7] + instructions
     length = _FLOW_MOD.size + len(tail)
     if length > _MAX_BUNDLED:
         raise ValueError(f"a flow of {length} bytes does not fit in an OpenFlow message")
     head = _FLOW_MOD.pack(
-        _FLOW_MOD_START, length, cookie, key[0], command, key[1:3], _UNRESTRICTED, 1, 4 + size
+        _FLOW_MOD_START,
+        length,
+        cookie,
+        key[0],
+        command,
+        timeout,
+        key[1:3],
+        _UNRESTRICTED,
+        1,
+        4 + size,
     )
     return head + tail
 
 
-def add_flow(key: bytes, cookie: int, instructions: bytes) -> Message:
+def add_flow(key: bytes, cookie: int, instructions: bytes, hard_timeout: int = 0) -> Message:
     """Adds a flow, or replaces the one with this key."""
-    return _flow_mod(_ADD, key, cookie, instructions)
+    return _flow_mod(_ADD, key, cookie, instructions, hard_timeout)
 
 
 def delete_flow(key: bytes) -> Message:

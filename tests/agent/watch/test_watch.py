@@ -1,6 +1,7 @@
 """`watch` and `capture`, as commands, on real packets."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -56,7 +57,7 @@ class Command:
 @contextmanager
 def running(host, *arguments):
     """Kills the command afterwards, and checks that the switch is then as it was."""
-    before, command = host.contents(), Command(host, *arguments)
+    before, command = contents(host), Command(host, *arguments)
     try:
         wait_until(lambda: "Ctrl-C" in command.err.read_text(), "the command to start", 60)
         host.box.settle()
@@ -65,7 +66,17 @@ def running(host, *arguments):
         command.process.kill()
         command.process.wait()
         print(command.err.read_text())
-    wait_until(lambda: host.contents() == before, "the command's flows and meters to go")
+    wait_until(lambda: contents(host) == before, "the command's flows and meters to go")
+
+
+def contents(host):
+    return host.contents(), copying_flows(host)
+
+
+def copying_flows(host):
+    return [
+        flow for flow in host.box.flows() if "hard_timeout=10," in flow and "controller" in flow
+    ]
 
 
 def verdict(host):
@@ -81,21 +92,9 @@ def tshark(path):
 def test_watch_gives_the_reason_for_each_kind_of_drop(host):
     with running(host, "watch", "--json") as watch:
         assert verdict(host) == "equal"
-
-        def send():
-            """Events are best effort: a busy agent skips some. True once each kind has come."""
-            host.box.appctl("dpctl/flush-conntrack")
-            assert host.reached("a", "b") == {"b"}
-            assert host.reached("a", "b", REFUSED) == host.reached("a", "b", BLOCKED) == set()
-            assert host.exchange("a", [frames.udp(FORGED, B, OPEN), frames.arp(FORGED, B)]) == {}
-            time.sleep(0.3)
-            events = watch.events()
-            return all(any(kind.items() <= e.items() for e in events) for kind in kinds)
-
-        kinds = [{"event": "accept", "port": "b"}]
-        kinds += ({"event": "drop", "dst_port": number} for number in (REFUSED, BLOCKED))
-        kinds += ({"source": FORGED.ip, "protocol": protocol} for protocol in ("udp", "arp"))
-        wait_until(send, "an event of each kind")
+        assert host.reached("a", "b", source_port=4000) == {"b"}
+        assert host.reached("a", "b", REFUSED) == host.reached("a", "b", BLOCKED) == set()
+        assert host.exchange("a", [frames.udp(FORGED, B, OPEN), frames.arp(FORGED, B)]) == {}
         assert watch.event(event="accept", port="b", source=A.ip)["rule"] == "ingress"
         refused = watch.event(event="drop", dst_port=REFUSED)
         assert (refused["port"], refused["direction"]) == ("b", "ingress")
@@ -126,7 +125,7 @@ def test_a_scan_is_cut_to_the_rate_and_the_rest_is_counted(host):
             host.wires["a"].send(frames.udp(A, C, REFUSED, source_port))
         wait_until(lambda: "missed" in watch.err.read_text(), "the missed packets' count")
         assert host.reached("a", "c") == {"c"}
-        assert 0 < len(watch.events()) <= 50 + 25 * (time.monotonic() - start)
+        assert len(wait_until(watch.events, "some lines")) <= 50 + 25 * (time.monotonic() - start)
 
 
 def test_tshark_reads_captures_from_before_and_after_the_filter(host, tmp_path):
@@ -173,13 +172,24 @@ def test_bad_input_is_refused_and_spoils_no_file(host, tmp_path):
     assert "cannot write" in result.stderr
 
 
-def test_a_killed_agent_removes_the_flows_when_it_starts_again(host):
+def test_the_flows_last_while_the_agent_does_and_time_out_when_it_is_killed(host):
     host.settle()
     with running(host, "watch", "a") as watch:
+
+        def age():
+            dump = host.box.ofctl("dump-flows", host.box.bridge)
+            return max(map(float, re.findall(r"duration=([\d.]+)s.*hard_timeout=10,", dump)))
+
+        seen = [age()]
+        wait_until(lambda: seen.append(age()) or seen[-1] < seen[-2], "the flows to be renewed")
+        assert len(copying_flows(host)) == 4
         host.agent.kill()
         assert watch.process.wait(30) == 1
         assert "the agent has stopped" in watch.err.read_text()
+        wait_until(lambda: not copying_flows(host), "the flows to time out", 60)
+        host.box.settle()
         assert host.reached("a", "b", source_port=4003) == {"b"}
+        assert host.reached("a", "b", REFUSED) == set()
         host.agent.start()
         host.settle()
     assert verdict(host) == "equal"

@@ -41,10 +41,17 @@ def flows_to_rebind(update: Update, manager: Manager) -> dict[bytes, bytes]:
     return {key: body for key, body in flows.items() if may_call_controller(body)}
 
 
+def flows_to_renew(manager: Manager) -> dict[bytes, bytes]:
+    """The flows that have a hard timeout. Writing one again restarts it, and keeps its counters."""
+    layout, flows = manager.layout, manager.compiler.flows
+    held = (flow for table in layout.transient_tables for flow in flows.in_table(table).items())
+    return {key: body for key, body in held if layout.hard_timeout(key)}
+
+
 def compare_flows(
     wanted: dict[bytes, bytes], present: Iterable[FlowEntry], layout: Layout
 ) -> Difference:
-    """Uses `wanted` up. What a function has learned from traffic is no difference."""
+    """It changes `wanted`. What a function has learned from traffic is no difference."""
     unequal = strike_equal(wanted, present, layout)
     foreign = [entry for entry in unequal if entry.key not in wanted]
     return Difference(Update({**{entry.key: None for entry in foreign}, **wanted}), foreign)
@@ -60,7 +67,8 @@ def strike_equal(
         if (
             instructions == entry.instructions
             and layout.cookies[entry.key[0]] == entry.cookie
-            and not (entry.hard_timeout or entry.idle_timeout)
+            and layout.hard_timeout(entry.key) == entry.hard_timeout
+            and not entry.idle_timeout
         ):
             del wanted[entry.key]
         elif instructions is not None or not is_learned(entry, layout):

@@ -1,7 +1,7 @@
 """Notices what others do to the bridge, and puts it right.
 
 The switch reports each foreign change to a flow. It reports none to groups, meters or the fragment
-mode, so those few are read at intervals.
+mode, so those few are read at intervals. Each repair also renews the flows that have a timeout.
 """
 
 import logging
@@ -21,7 +21,7 @@ from portwright.openflow import (
 from portwright.pipeline import Learned
 from portwright.pipeline.manager.manager import Manager, Update
 
-from .compare import Comparison, Difference, compare_resources, flows_to_rebind
+from .compare import Comparison, Difference, compare_resources, flows_to_rebind, flows_to_renew
 from .dumps import PART, dump_table
 from .writer import write
 
@@ -91,7 +91,7 @@ class Drift:
             self.report("the bridge's fragment mode was changed")
         update, tables = await self._read(connection, manager, give_way)
         self._report_resources(update)
-        update.flows |= flows_to_rebind(update, manager)
+        update.flows |= flows_to_rebind(update, manager) | flows_to_renew(manager)
         foreign, emptied = [], []
         for table, found in sorted(tables.items()):
             if any(entry.key in self._deleted for entry in found.foreign):

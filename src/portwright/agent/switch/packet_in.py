@@ -30,6 +30,7 @@ from portwright.pipeline import (
 )
 from portwright.pipeline.manager.compiler import cause_of
 from portwright.pipeline.registers import DROPPED_IN
+from portwright.pipeline.transient import Transient
 from portwright.policy import Packet, Verdict, decide
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ class PacketHandler:
         self._quiet_until: dict[str, float] = {}
 
     def handle(self, packet: PacketIn, connection: Connection) -> None:
-        manager, start = self._dataplane.manager, time.monotonic()
+        manager, start, cpu = self._dataplane.manager, time.monotonic(), time.thread_time()
         name, _, topic = packet.userdata.decode(errors="replace").partition(":")
         function = manager.layout.functions.get(name)
         if function is None or self._shares[name].debt():
@@ -78,6 +79,9 @@ class PacketHandler:
             if not connection.closed.done():
                 self._complain(name, event.port.id, error)
         finally:
+            if isinstance(function, Transient):
+                # It never blocks, so any time beyond its own was taken by the host's other work.
+                start = time.monotonic() - (time.thread_time() - cpu)
             self._shares[name].charge(start)
 
     def send(self, port_id: str, frame: bytes, connection: Connection) -> bool:

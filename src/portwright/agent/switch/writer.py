@@ -49,12 +49,12 @@ async def _commit(
     messages += (openflow.put_group(id_, update.groups[id_] or b"") for id_ in groups)
     first_flow = len(messages)
     messages += map(openflow.delete_flow, keys)
-    cookies, add_flow = layout.cookies, openflow.add_flow
+    cookies, timeout, add_flow = layout.cookies, layout.hard_timeout, openflow.add_flow
     try:
         for key, instructions in update.flows.items():
             if instructions is not None:
                 keys.append(key)
-                messages.append(add_flow(key, cookies[key[0]], instructions))
+                messages.append(add_flow(key, cookies[key[0]], instructions, timeout(key)))
     except ValueError as error:
         raise Refused(Refusal(flows={keys[-1]: str(error)}), error) from None
     messages += (openflow.delete_group(id_) for id_, body in update.groups.items() if body is None)

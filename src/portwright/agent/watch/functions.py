@@ -13,7 +13,6 @@ from portwright.pipeline import (
     PORT,
     Drops,
     Flow,
-    Function,
     Role,
     SendToAgent,
     Slot,
@@ -21,6 +20,7 @@ from portwright.pipeline import (
     Term,
 )
 from portwright.pipeline.batch import Item
+from portwright.pipeline.transient import Transient
 
 Topic = Literal["accept", "drop", "capture"]
 # Packets a second for each watchpoint. A burst may be twice as many.
@@ -41,7 +41,7 @@ class Watchpoint(NamedTuple):
         return Item(name, frozenset([self.function]), self)
 
 
-class _Watcher(Function):
+class _Watcher(Transient):
     """A function that sends copies of packets to the running `watch` and `capture` commands."""
 
     role = Role.WATCH

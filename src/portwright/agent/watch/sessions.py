@@ -1,7 +1,7 @@
 """The running `watch` and `capture` commands.
 
 A session's watchpoints are in the dataplane only while its request is open, and are never stored.
-So they go when the client does, and an agent that starts anew removes those of the last one.
+So they go when the client does. If the agent goes, their flows time out in the switch.
 """
 
 import asyncio

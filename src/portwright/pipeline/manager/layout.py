@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from zlib import crc32
 
-from portwright.openflow import Bits
+from portwright.openflow import Bits, split_key
 from portwright.openflow.fields import XREGS
 from portwright.pipeline.errors import PipelineError
 from portwright.pipeline.function import Function
 from portwright.pipeline.registers import FIXED_REGISTERS
 from portwright.pipeline.tables import DONE, DROP, AnyTable, Drops, Register, Table
+from portwright.pipeline.transient import HARD_TIMEOUT, Transient
 
 from .ids import IdAllocator
 
@@ -44,6 +45,12 @@ class Layout:
         self.bits = {r: Bits(XREGS[o // _WORD], o % _WORD, r.bits) for r, o in offsets.items()}
 
         self.cookies = {n: cookie_of(table.owner) for n, table in self.tables.items()}
+        transient = (function for function in functions if isinstance(function, Transient))
+        self.transient_tables = {self.numbers[t] for f in transient for t in f.declared(AnyTable)}
+
+    def hard_timeout(self, key: bytes) -> int:
+        """The seconds after which the switch removes a flow, or 0 for never."""
+        return HARD_TIMEOUT if key[0] in self.transient_tables and split_key(key)[1] else 0
 
     def tables_of(self, function: Function) -> list[AnyTable]:
         exit_ = self.exits.get(function.name)
