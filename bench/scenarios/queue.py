@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from bench import probe
 from bench.contenders import Floor, Portwright
 from bench.contenders.portwright import PortwrightWithPeers
+from bench.processes import cpu_seconds
 from bench.trial import Figures, Trial, started
 from bench.workload import Workload, member
 from portwright import openflow
@@ -21,6 +22,7 @@ IDLE = "DHCP offer when idle, ms"
 STORING = "DHCP offer while the request is read and stored, ms"
 LOADING = "DHCP offer while loading, ms"
 DURING = "DHCP offer during {}, ms"
+CPU = "The agent's CPU for the port and its removal, ms"
 RATE = "Flows a second"
 COMMANDS = {"verify": "POST /v1/verify", "hits": "GET /v1/hits", "flows": "GET /v1/flows"}
 
@@ -104,7 +106,9 @@ def among_others(contender: type[Portwright], others: Workload, count: int) -> F
     with started(contender) as trial:
         trial.bind(others)
         trial.plug(single)
-        return {IDLE: [visit(trial, single) for _ in range(count)]}
+        before = cpu_seconds([trial.contender.pid])
+        times = [visit(trial, single) for _ in range(count)]
+        return {IDLE: times, CPU: (cpu_seconds([trial.contender.pid]) - before) * 1000 / count}
 
 
 def _arrivals(trial: Trial[_P], load: Workload, submit: probe.Trigger, idle_count: int) -> Figures:

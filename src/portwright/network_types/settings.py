@@ -1,5 +1,6 @@
 """The `[uplinks]` section of the agent's settings."""
 
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Annotated, TypeAlias
 
@@ -8,6 +9,9 @@ from msgspec import Meta, Struct, field
 from .driver import TunnelDriver, type_driver
 
 Address: TypeAlias = IPv4Address | IPv6Address
+
+# Thousands of remote ports name the same few hundred hosts.
+_parse_address = lru_cache(maxsize=4096)(ip_address)
 
 
 class UplinkSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -58,7 +62,7 @@ class UplinkSettings(Struct, frozen=True, forbid_unknown_fields=True):
     def tunnel_end(self, text: str) -> Address | None:
         """The address, if a tunnel of this underlay can end there."""
         try:
-            address = ip_address(text)
+            address = _parse_address(text)
         except ValueError:
             return None
         usable = address.version == self.ip_version and int(address) and "%" not in text

@@ -6,7 +6,7 @@ written in slices, between which other tasks get their turn. A lost connection s
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -94,8 +94,13 @@ class Connection(asyncio.Protocol):
     def close(self) -> None:
         self._lose(ConnectionError("it was closed"))
 
-    async def commit(self, messages: Sequence[Message]) -> None:
-        """Applies all of the messages, in order and at one instant, or none of them."""
+    async def commit(
+        self, messages: Sequence[Message], after: Awaitable[object] | None = None
+    ) -> None:
+        """Applies all of the messages, in order and at one instant, or none of them.
+
+        The switch reads them at once, but applies them only when `after` has succeeded.
+        """
         self._check()
         if not messages:
             return
@@ -104,6 +109,8 @@ class Connection(asyncio.Protocol):
             try:
                 # OVS leaves a refused message out and would commit the rest, so look first.
                 await self._fill(batch, messages, partial(build.bundled, bundle))
+                if after is not None:
+                    await after
             except BaseException:
                 if self._loss is None:
                     self.post(build.discard_bundle(bundle))

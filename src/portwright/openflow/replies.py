@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from struct import Struct, pack
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+import msgspec
 
 from .errors import ProtocolError
 from .fields import Term
@@ -24,7 +26,7 @@ _FLOW_CHANGES = (1, 2, 3)
 _METER_BURST = 4
 
 
-class FlowEntry(NamedTuple):
+class FlowEntry(msgspec.Struct, frozen=True, gc=False):
     """A flow as it stands in the switch."""
 
     key: _Octets

@@ -1,6 +1,6 @@
 """What the agent gives the flow manager: batches of the things that own flows."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -106,10 +106,3 @@ class Batch:
         if old != new:
             self.remove.extend(filter(None, [old]))
             self.add.extend(filter(None, [new]))
-
-    def in_parts(self, size: int) -> Iterator["Batch"]:
-        """The same, for a manager to take bit by bit. The parts still make one bundle."""
-        yield Batch(groups=self.groups, remove=self.remove)
-        for start in range(0, len(self.add), size):
-            yield Batch(add=self.add[start : start + size])
-        yield Batch(ports=self.ports)

@@ -12,6 +12,7 @@ from portwright.agent.dataplane.snapshot import Snapshot
 from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError, NotFound
 from portwright.agent.switch.connection import NO_ANSWER
+from portwright.agent.turns import in_turns
 from portwright.agent.watch.sessions import Sessions
 from portwright.model import (
     TYPES,
@@ -243,7 +244,7 @@ class Api:
         if wait:
             await engine.settled(keys)
         warnings: dict[str, None] = {}
-        for kind, id_ in keys:
+        async for kind, id_ in in_turns(keys):
             if kind == "security_groups" and id_ in engine.state.security_groups:
                 warnings |= dict.fromkeys(engine.policy_index.warnings(id_))
             elif kind == "ports" and (local := engine.planner.ports.get(id_)):

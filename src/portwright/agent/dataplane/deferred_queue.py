@@ -43,7 +43,7 @@ class DeferredQueue:
         It passes over what is `held`. Returns the number of new flows, and who was served.
         """
         served: dict[PendingFlows[Any], None] = {}
-        room = CHUNK // 2 if flows else CHUNK
+        room = (flows + 1) // 2 if flows else CHUNK
         for entry in self:
             if room > 0 and (entry.stale or not entry.missing) and entry not in held:
                 room -= entry.take_stale(batch, room) + 1

@@ -16,6 +16,7 @@ from portwright.agent.config import Config
 from portwright.agent.dataplane.dataplane import Dataplane
 from portwright.agent.features.watchdog import WATCHDOG
 from portwright.agent.state.store_writer import StoreWriter
+from portwright.agent.turns import in_turns
 from portwright.model import Change
 from portwright.openflow import Connection, PacketIn, ProtocolError, Rejected
 from portwright.ovsdb import Interface
@@ -42,8 +43,6 @@ from .writer import Refused
 log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAULT = 1.0
-# The event loop gets a turn after this many flows are compiled, which takes under a millisecond.
-_FLOWS_AT_ONCE = 100
 
 
 class Reconciler:
@@ -283,10 +282,10 @@ class Reconciler:
         if not (batch or allowance or dataplane.planner.is_revoking):
             return pace.delay(time.monotonic())
         more = dataplane.has_queued
-        for part in batch.in_parts(_FLOWS_AT_ONCE):
+        async for step in in_turns(dataplane.manager.steps(batch)):
             with self._compiling():
-                dataplane.manager.update(part)
-            await asyncio.sleep(0)
+                step()
+        await asyncio.sleep(0)
         await self._bundles.finish(connection)
         if more and (replaying or self._config.deferred_rate is None):
             self._bundles.start(connection, pace, self.waiters.satisfied())

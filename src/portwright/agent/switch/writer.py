@@ -1,6 +1,7 @@
 """Writes the manager's updates to the switch."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Sequence
 
 from portwright import openflow
 from portwright.openflow import Connection, Rejected
@@ -22,17 +23,21 @@ async def write(
     """Flows and groups go in one bundle, which starts by emptying the tables `emptied`. Meters
     cannot, so they come before it and go after."""
     meters = {id_: body for id_, body in update.meters.items() if body is not None}
-    if meters:
-        await _put_meters(connection, meters)
+    # A round trip costs a turn of the switch's main loop, so the meters share the bundle's first.
+    putting = asyncio.create_task(_put_meters(connection, meters))
     try:
-        await _commit(connection, update, layout, emptied)
+        await _commit(connection, update, layout, emptied, putting)
+        await putting
     except Refused as refused:
+        await putting
         # Only another's flow can be beyond deleting. Drift repair empties its table.
         kept = {key for key in refused.refusal.flows if update.flows[key] is None}
         if not kept:
             raise
         flows = {key: value for key, value in update.flows.items() if key not in kept}
-        await _commit(connection, Update(flows, update.groups), layout, emptied)
+        await _commit(connection, Update(flows, update.groups), layout, emptied, putting)
+    finally:
+        putting.cancel()
     leftovers = [openflow.delete_meter(id_) for id_ in update.meters if id_ not in meters]
     leftovers += map(openflow.flush_zone, update.zones)
     if leftovers:
@@ -40,7 +45,11 @@ async def write(
 
 
 async def _commit(
-    connection: Connection, update: Update, layout: Layout, emptied: Sequence[int]
+    connection: Connection,
+    update: Update,
+    layout: Layout,
+    emptied: Sequence[int],
+    after: Awaitable[None],
 ) -> None:
     groups = [id_ for id_, body in update.groups.items() if body is not None]
     # Deletions lead: a flow that the switch spells differently may be the same as a new one.
@@ -59,7 +68,7 @@ async def _commit(
         raise Refused(Refusal(flows={keys[-1]: str(error)}), error) from None
     messages += (openflow.delete_group(id_) for id_, body in update.groups.items() if body is None)
     try:
-        await connection.commit(messages)
+        await connection.commit(messages, after)
     except Rejected as rejected:
         refusal = Refusal()
         for index, cause in rejected.errors:
@@ -71,7 +80,7 @@ async def _commit(
 
 
 async def _put_meters(connection: Connection, meters: dict[int, bytes]) -> None:
-    for build in (openflow.add_meter, openflow.modify_meter):
+    for build in (openflow.add_meter, openflow.modify_meter) if meters else ():
         ids = list(meters)
         try:
             await connection.send([build(id_, meters[id_]) for id_ in ids])

@@ -112,6 +112,7 @@ class Compiler:
         self._hooks = _hooks(layout)
         self._compiled: dict[Hashable, _Compiled] = {}
         self._repeats: Counter[Hashable] = Counter()
+        self._last_claims: tuple[Allocation, ...] = ()
 
     def owner(self, name: Hashable) -> FlowOwner | None:
         compiled = self._compiled.get(name)
@@ -242,7 +243,10 @@ class Compiler:
                 elif isinstance(error, Overlap) and isinstance(owner, Item):
                     self._overlapping.add(owner)
                 self._fail(name, owner, function.name, cause)
-        return _Compiled(owner, tuple(keys), tuple(claims))
+        # A group's rules share one tuple, which the garbage collector then walks only once.
+        if (held := tuple(claims)) != self._last_claims:
+            self._last_claims = held
+        return _Compiled(owner, tuple(keys), self._last_claims)
 
     def _sole_owner(self, keys: set[bytes]) -> BoundPort | None:
         """The port whose flows these are, if they are all one port's and no other's."""

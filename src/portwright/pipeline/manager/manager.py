@@ -4,14 +4,14 @@ Use it in rounds: `update`, then send `pending()`, then `confirm`. If OVS refuse
 `reject` it and send `pending()` again. What it holds depends only on the state and the allocator.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from portwright.model import Network
 from portwright.openflow import Term
-from portwright.pipeline.batch import Attachment, Batch, Item
+from portwright.pipeline.batch import Attachment, Batch, Item, ValueOwner
 from portwright.pipeline.events import BoundPort
 from portwright.pipeline.function import Function
 from portwright.pipeline.registers import PORT_POOL
@@ -29,6 +29,7 @@ from .quarantine import Failure, QuarantineEffect, Scope
 
 # Failures in a hook that yields no flows are kept apart, since compiling again does not mend them.
 _EVENTS = "events"
+_OWNERS_PER_STEP = 20
 
 
 @dataclass(slots=True)
@@ -99,16 +100,14 @@ class Manager:
         for id_ in batch.groups:
             self.outlines.pop(id_, None)
             compiler.remove(("group", id_))
-        for owner in batch.remove:
-            compiler.remove(owner)
+        self._remove_all(batch.remove)
         if batch.remove and isinstance(batch.remove[-1], Item):
             compiler.retry_items()
         for id_, outline in batch.groups.items():
             if outline is not None:
                 self.outlines[id_] = outline
                 compiler.add(("group", id_), outline)
-        for owner in batch.add:
-            compiler.add(owner, owner)
+        self._add_all(batch.add)
         for id_ in sorted(ports, key=partial(self._allocator.knows, self._clashing)):
             self._plug(id_, previous[id_], ports[id_])
         self._record_clashes()
@@ -120,6 +119,17 @@ class Manager:
             self._update_network(network)
         self._attach(self.ports if batch.groups and self.quarantine else ports)
         self._touched.update(ports)
+
+    def steps(self, batch: Batch) -> Iterator[Callable[[], None]]:
+        """`update` as short steps, between which other tasks may run. They make one bundle."""
+        size, early = _OWNERS_PER_STEP, batch.remove[:-1]
+        for start in range(0, len(early), size):
+            yield partial(self._remove_all, early[start : start + size])
+        if batch.groups or batch.remove:
+            yield partial(self.update, Batch(groups=batch.groups, remove=batch.remove[-1:]))
+        for start in range(0, len(batch.add), size):
+            yield partial(self._add_all, batch.add[start : start + size])
+        yield partial(self.update, Batch(ports=batch.ports))
 
     def pending(self) -> Update:
         linker = self.compiler.linker
@@ -205,6 +215,14 @@ class Manager:
     def take_journal(self) -> Journal:
         """The ids that have changed since the last call."""
         return self._allocator.take_journal()
+
+    def _add_all(self, owners: Iterable[ValueOwner]) -> None:
+        for owner in owners:
+            self.compiler.add(owner, owner)
+
+    def _remove_all(self, owners: Iterable[ValueOwner]) -> None:
+        for owner in owners:
+            self.compiler.remove(owner)
 
     def _with_retries(self, ports: dict[str, Attachment | None]) -> dict[str, Attachment | None]:
         """A port may have failed for another's sake, so it tries again when others change."""
