@@ -1,6 +1,7 @@
 """A stand-in for the Neutron server, and a real source and engine without a switch under it."""
 
 import asyncio
+from collections import Counter
 from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
@@ -17,7 +18,10 @@ from .objects import CONFIG, adapters, hosted
 
 
 class Server:
-    """It refuses the object types and the calls in `refusing`, and fails on the ports there."""
+    """It refuses the object types and the calls in `refusing`, and fails on the ports there.
+
+    `sent` counts the objects that it has sent in replies, by type.
+    """
 
     def __init__(self, *database, refusing=()):
         self.database = list(database)
@@ -28,6 +32,7 @@ class Server:
         self.reports = []
         self.port_reports = []
         self.asked_if_well = 0
+        self.sent = Counter()
         self.topics = {}
         self.versions = ObjectVersions(OLDEST_VERSIONS)
 
@@ -61,11 +66,23 @@ class Server:
     async def hosted_ports(self, vnic_type):
         return hosted(self.database)
 
-    async def pull(self, type_, fields=(), **filters):
+    async def pull(self, type_, fields=(), changed_since=(), validate_filters=True, **filters):
         self._answer(type_)
+        if changed_since and validate_filters:
+            raise Refused("InvalidInput")
         found = [r for r in self.database if r.type == type_ and _matches(r, filters)]
+        for since in changed_since:
+            found = [r for r in found if r.fields.get("updated_at", "") >= since]
+        self.sent[type_] += len(found)
         self.versions.saw(found)
         return found
+
+    async def remote_addresses(self, port_id, group):
+        self._answer("security_group_info_for_devices")
+        members = (r.fields for r in self.database if r.type == "Port" and group in r.groups)
+        lists = (m.get(key, ()) for m in members for key in ("fixed_ips", "allowed_address_pairs"))
+        addresses = (entry["ip_address"] for entries in lists for entry in entries)
+        return {"IPv4": {address for address in addresses if ":" not in address}}
 
     async def tunnel_peers(self, local_ip, tunnel_type="vxlan"):
         self._answer("tunnel_sync")

@@ -31,6 +31,7 @@ from .rpc.objects import OF_GROUP, PORT, RULE, Fields, Resource
 from .rpc.subscriptions import Subscriptions
 from .sync.desired_state import DesiredState
 from .sync.fetcher import Fetcher
+from .sync.pacing import await_turn
 
 if TYPE_CHECKING:
     from .rpc.client import Server
@@ -75,12 +76,12 @@ class Source:
         self._server = server
         self._settings = settings
         self._wake, self._gap, self._in_sync = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self._spread = 0.0
+        self._full_fetch_asked = asyncio.Event()
         self._health = SourceLink("Neutron", lambda: self._reporter.unsent)
         engine.attach(self._health, NeutronLookup(server, self._health))
         self._desired = desired = DesiredState(engine.config, settings, adapters)
         self._cache = desired.cache
-        self._fetcher = Fetcher(server, self._cache, engine.config, self._wake.set)
+        self._fetcher = Fetcher(server, self._cache, desired.ports, engine.config, self._wake.set)
         self._tunnels = Tunnels(engine, server)
         self._heartbeat = Heartbeat(engine, server, report, self._health, self._after_gap)
         self._subscriptions = Subscriptions(
@@ -96,7 +97,7 @@ class Source:
 
     def resync(self) -> None:
         """Fetches everything again. Meanwhile the old answers stand."""
-        self._spread = 0
+        self._full_fetch_asked.set()
         self._gap.set()
 
     async def impose(self, objects: tuple[StateObject, ...]) -> None:
@@ -163,7 +164,7 @@ class Source:
 
     async def _step(self, tasks: asyncio.TaskGroup) -> None:
         self._desired.update()
-        self._fetcher.start_due(tasks)
+        self._fetcher.start_due(tasks, starting=not self.known.is_set())
         if not self._cache.in_sync and not self.known.is_set():
             return
         change = await retry(self._submit, (AgentError,))
@@ -218,11 +219,8 @@ class Source:
             task.tell(event)
 
     def _after_gap(self) -> None:
-        """When a broker or server comes back, every host resyncs, so each picks its own moment."""
         self._health.set_in_sync(False)
-        if not self._gap.is_set():
-            self._spread = random.uniform(0, self._settings.report_interval / 2)
-            self._gap.set()
+        self._gap.set()
 
     async def _resync_after_gaps(self) -> None:
         while True:
@@ -233,9 +231,12 @@ class Source:
                 if self._tunnels.refused:
                     await self._tunnels.announce()
                 continue
-            await asyncio.sleep(_BEFORE_RESYNC + self._spread)
+            await asyncio.sleep(_BEFORE_RESYNC)
+            asked = self._full_fetch_asked
+            await await_turn(self._server, self._settings.report_interval / 2, unless=asked)
+            self._fetch_again(full=asked.is_set())
             self._gap.clear()
-            self._fetch_everything()
+            asked.clear()
             await self._tunnels.synchronise()
             for task in self._tasks:
                 task.resync()
@@ -246,13 +247,14 @@ class Source:
     async def _resync_at_intervals(self) -> None:
         while True:
             await asyncio.sleep(_RESYNC_EVERY * random.uniform(0.5, 1.5))
-            self._fetch_everything()
+            await await_turn(self._server, 0, unless=self._full_fetch_asked)
+            self._fetch_again(full=True)
 
-    def _fetch_everything(self) -> None:
-        log.info("fetching everything from Neutron again")
+    def _fetch_again(self, *, full: bool) -> None:
+        log.info("fetching %s", "everything from Neutron again" if full else "what was missed")
         self._in_sync.clear()
         self._health.set_in_sync(False)
-        self._cache.invalidate()
+        self._fetcher.resync(full=full)
         self._wake.set()
 
 

@@ -87,11 +87,11 @@ def _forbidden_bridges(config: Config) -> list[str]:
 
 async def _fetch_all(server: Server, desired: DesiredState, setup: Setup) -> None:
     answered = asyncio.Event()
-    fetcher = Fetcher(server, desired.cache, setup.config, answered.set)
+    fetcher = Fetcher(server, desired.cache, desired.ports, setup.config, answered.set)
     async with asyncio.TaskGroup() as tasks:
         desired.update()
         while not desired.cache.in_sync:
-            fetcher.start_due(tasks)
+            fetcher.start_due(tasks, starting=True)
             await answered.wait()
             answered.clear()
             desired.update()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ AGENT_TYPE = "Open vSwitch agent"
 # A server ignores a report that is older than its own start. That happens once to a report that
 # waited in the queue while the server restarted, and every time if this host's clock is behind.
 _IGNORED_BY_CHANCE = 2
+_FIRST_PAUSE = 2.0
 
 
 def agent_state(
@@ -84,21 +86,22 @@ class Heartbeat:
         await retry(report, (Unreachable, Refused))
 
     async def run(self, interval: float) -> None:
-        last_failed = False
+        backoff = 0.0
         while True:
-            await asyncio.sleep(min(interval, 2) if last_failed else interval)
+            # Hosts that lost the server together must not report together from then on.
+            await asyncio.sleep(backoff * random.uniform(0.5, 1) or interval)
             try:
                 status = await self._beat()
             except (Unreachable, Refused) as error:
                 log.warning("%s; the switch stays as it is, and the agent will try again", error)
-                last_failed = True
+                backoff = min(2 * backoff or _FIRST_PAUSE, interval / 2)
                 continue
             if status == "new":  # Someone has deleted the agent, and its versions with it.
                 versions, self._versions = self._versions, {}
                 await self.register(versions)
-            if last_failed or status != "alive":
+            if backoff or status != "alive":
                 self._on_gap()
-            last_failed = False
+            backoff = 0
 
     async def _beat(self) -> str:
         if self._engine.switch_is_alive():

@@ -62,7 +62,7 @@ class Server:
         answer = await self.call(_REPORTS, "1.0", "report_state", arguments)
         return None if answer is None else str(answer)
 
-    async def pull(self, type_: str, **filters: Sequence[object]) -> list[Resource]:
+    async def pull(self, type_: str, **filters: Sequence[object] | bool) -> list[Resource]:
         # Without a version, the server answers in its own.
         arguments = {"resource_type": type_, "version": None, "filter_kwargs": filters}
         found = await _in_thread(_read_all, await self.call(_PLUGIN, "1.1", "bulk_pull", arguments))
@@ -73,6 +73,15 @@ class Server:
         arguments = {"vnic_type": vnic_type, "host": self._host}
         ports = await self.call(_PLUGIN, "1.7", "get_ports_by_vnic_type_and_host", arguments)
         return [port["id"] for port in _listed(ports)]
+
+    async def remote_addresses(self, port_id: str, group: str) -> dict[str, set[str]]:
+        """The addresses of a group's members, by each ethertype that the port's rules ask for."""
+        arguments = {"devices": [port_id], "call_version": "1.3"}
+        answer = await self.call(_PLUGIN, "1.3", "security_group_info_for_devices", arguments)
+        if not isinstance(answer, dict):
+            raise Unreachable("security_group_info_for_devices had an empty reply")
+        listed = answer.get("sg_member_ips", {}).get(group, {})
+        return {ethertype: {pair[0] for pair in pairs} for ethertype, pairs in listed.items()}
 
     async def report_ports(self, ids: Sequence[str], *, up: bool, refresh: bool) -> list[str]:
         """Returns those that the server failed on. `refresh` asks for their networks' entries."""

@@ -93,6 +93,13 @@ class ResourceCache:
         """A refusal is an answer too."""
         return query in self._answered
 
+    def is_due(self, query: Query) -> bool:
+        return query in self._due
+
+    def is_pending(self, query: Query) -> bool:
+        """Whether the query is due or being fetched, with or without an earlier answer."""
+        return query in self._due or query in self._asked
+
     def is_awaited(self, query: Query) -> bool:
         """Whether the query has no answer yet, and is still worth waiting for."""
         return query in self._wanted and query not in self._answered and query not in self._overdue
@@ -166,19 +173,21 @@ class ResourceCache:
 
     def answer(self, queries: Iterable[Query], ticket: int, found: Iterable[Resource]) -> None:
         queries = [query for query in queries if self._close(query, ticket)]
-        named = set()
-        for resource in found if queries else ():
-            named.add(resource.id)
-            revision, when = self._seen.get(Query(resource.type, resource.id), (0, 0))
-            # A tie goes to the push: Neutron pushes some changes under the previous revision.
-            if when < ticket or revision < resource.revision:
-                self._take(resource)
-            elif revision == resource.revision and not self.get(resource.type, resource.id):
-                self._take(resource)  # It was pushed, but nothing wanted it at that moment.
-        for query in queries:
-            for cached in [each for each in self.find(query) if each.id not in named]:
-                if self._seen.get(Query(cached.type, cached.id), (0, 0))[1] < ticket:
-                    self._disown(query, cached)
+        if queries:
+            named = self._take_reply(ticket, found)
+            for query in queries:
+                self._disown_all(query, ticket, self._index.get(query, {}).keys() - named)
+
+    def amend(
+        self, query: Query, ticket: int, found: Iterable[Resource], ids: Collection[str] = ()
+    ) -> None:
+        """Takes in a part of an answer. Of the objects with `ids`, only those found still match."""
+        if self._asked.get(query) == ticket:
+            self._disown_all(query, ticket, set(ids) - self._take_reply(ticket, found))
+
+    def confirm(self, query: Query, ticket: int) -> None:
+        """What is cached is the answer."""
+        self._close(query, ticket)
 
     def answer_hosted(self, query: Query, ticket: int, port_ids: Iterable[str]) -> None:
         if self._close(query, ticket):
@@ -214,6 +223,24 @@ class ResourceCache:
             if key in self._wanted and (key not in self._answered or key in self._refusals):
                 self._set_answered(key)
                 self._due.discard(key)
+
+    def _take_reply(self, ticket: int, found: Iterable[Resource]) -> set[str]:
+        named = set()
+        for resource in found:
+            named.add(resource.id)
+            revision, when = self._seen.get(Query(resource.type, resource.id), (0, 0))
+            # A tie goes to the push: Neutron pushes some changes under the previous revision.
+            if when < ticket or revision < resource.revision:
+                self._take(resource)
+            elif revision == resource.revision and not self.get(resource.type, resource.id):
+                self._take(resource)  # It was pushed, but nothing wanted it at that moment.
+        return named
+
+    def _disown_all(self, query: Query, ticket: int, ids: Iterable[str]) -> None:
+        for id_ in ids:
+            cached = self._index.get(query, {}).get(id_)
+            if cached and self._seen.get(Query(query.type, id_), (0, 0))[1] < ticket:
+                self._disown(query, cached)
 
     def _close(self, query: Query, ticket: int) -> bool:
         if self._asked.get(query) != ticket:

@@ -8,12 +8,16 @@ none. So a new group is fetched in three steps, and a new port waits only for th
    for the usual group the reply is empty.
 2. Its rules, and then the members and address groups that they name.
 3. The group itself, for its name.
+
+At the agent's start and in a resync, no new port waits. The group then comes before its rules, so
+that its revision can vouch for them in the next resync: see `baselines`.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from portwright.agent.config import Config
@@ -27,6 +31,7 @@ from portwright.neutron.rpc.objects import (
     IN_GROUP,
     OF_GROUP,
     OLDEST_VERSIONS,
+    PORT,
     RULE,
     STATELESS,
     Query,
@@ -34,7 +39,9 @@ from portwright.neutron.rpc.objects import (
     rules_of,
 )
 
+from .baselines import Baselines, accounts_for, unconfirmed
 from .cache import ResourceCache
+from .port_binding import LocalPort
 
 if TYPE_CHECKING:
     from portwright.neutron.rpc.client import Server
@@ -46,6 +53,7 @@ _Lane: TypeAlias = AbstractAsyncContextManager[Any]
 _BATCH = 100
 # Groups that are asked for together often share members, and then each is sent once.
 _BATCHES = {HOSTED: 1, OF_GROUP: 1, IN_GROUP: 10}
+_SMALL_GROUPS_AT_ONCE = 10
 _BIG_AT_ONCE = 4
 # How long a new port waits for its early rules, or for a feature's objects.
 _NEW_PORT_WAITS = 2.0
@@ -58,10 +66,16 @@ class Fetcher:
     """Turns the cache's due queries into calls. `on_answer` is called after each."""
 
     def __init__(
-        self, server: "Server", cache: ResourceCache, config: Config, on_answer: Callable[[], None]
+        self,
+        server: "Server",
+        cache: ResourceCache,
+        ports: Mapping[str, LocalPort],
+        config: Config,
+        on_answer: Callable[[], None],
     ) -> None:
         self._server = server
         self._cache = cache
+        self._baselines = Baselines(cache, ports)
         self._on_answer = on_answer
         self._big = asyncio.Semaphore(_BIG_AT_ONCE)
         # A resync makes one big call at a time, so that many hosts leave the server usable.
@@ -69,18 +83,28 @@ class Fetcher:
         # A range that covers a service's port without starting there comes with the other rules.
         self._early_ports = [None, 1, *{s.port for s in config.provider.infrastructure()}]
 
-    def start_due(self, tasks: asyncio.TaskGroup) -> None:
+    def resync(self, *, full: bool) -> None:
+        """Makes every query due. Unless `full`, a large group is fetched only where it changed."""
+        self._baselines.begin_resync(full=full)
+        self._cache.invalidate()
+
+    def start_due(self, tasks: asyncio.TaskGroup, *, starting: bool) -> None:
         cache = self._cache
-        batches: dict[tuple[str, str, bool], list[Query]] = {}
+        batches: dict[tuple[str, str, bool, int], list[Query]] = {}
         for query in sorted(cache.due()):
-            if not self._must_wait(query):
-                again = cache.is_answered(query)
-                batches.setdefault((query.type, query.column, again), []).append(query)
-        for (_, column, again), queries in batches.items():
-            size = _BATCHES.get(column, _BATCH)
+            again = cache.is_answered(query)
+            if not self._must_wait(query, group_first=starting or again):
+                kind = query.type, query.column, again, self._batch_size(query, again)
+                batches.setdefault(kind, []).append(query)
+        for (_, _, again, size), queries in batches.items():
             for start in range(0, len(queries), size):
                 batch = queries[start : start + size]
                 tasks.create_task(self._fetch(batch, cache.ask(batch), self._lane(batch[0], again)))
+
+    def _batch_size(self, query: Query, again: bool) -> int:
+        if again and query.column in (OF_GROUP, IN_GROUP):
+            return 1 if self._baselines.is_large(query) else _SMALL_GROUPS_AT_ONCE
+        return _BATCHES.get(query.column, _BATCH)
 
     def _lane(self, query: Query, again: bool) -> _Lane:
         """Calls whose cost grows with a group take turns. The others wait for nothing."""
@@ -94,14 +118,22 @@ class Fetcher:
             async with lane:
                 if first.column == HOSTED:
                     cache.answer_hosted(first, ticket, await self._server.hosted_ports(first.value))
+                    return
+                before = {query: baselines.before_fetch(query) for query in queries}
+                if is_check and await self._check(first, ticket):
+                    cache.confirm(first, ticket)
+                    found = list(cache.find(first))
                 else:
-                    cache.answer(queries, ticket, await self._pull(queries))
+                    cache.answer(queries, ticket, found := await self._pull(queries))
+                for query in queries:
+                    baselines.fetched(query, before[query], found)
 
         def overdue() -> None:
             cache.mark_overdue(queries)
             self._on_answer()
 
-        cache, first = self._cache, queries[0]
+        cache, baselines, first = self._cache, self._baselines, queries[0]
+        is_check = [baselines.take_check(query) for query in queries] == [True]
         timer = asyncio.get_running_loop().call_later(_NEW_PORT_WAITS, overdue)
         try:
             await retry(attempt, (Unreachable,))
@@ -117,6 +149,29 @@ class Fetcher:
         finally:
             timer.cancel()
         self._on_answer()
+
+    async def _check(self, query: Query, ticket: int) -> bool:
+        """Whether the cached answer is up to date, or could be made so by fetching a part of it."""
+        if query.column == OF_GROUP:
+            return self._baselines.rules_stand(query)
+        with suppress(Refused, Unreachable):
+            return await self._amend_members(query, ticket)
+        return False
+
+    async def _amend_members(self, query: Query, ticket: int) -> bool:
+        cache, group = self._cache, query.value
+        if (port_id := self._baselines.port_naming(group)) is None:
+            return False
+        log.debug("checking the %s", query)
+        pull = partial(self._server.pull, PORT, security_group_ids=[group])
+        # The database knows this filter of the REST API's, but the object's class does not list it.
+        since = [self._baselines.changed_since(query)]
+        cache.amend(query, ticket, await pull(changed_since=since, validate_filters=False))
+        if not (listed := await self._server.remote_addresses(port_id, group)):
+            return False
+        if ids := unconfirmed(cache.find(query), listed):
+            cache.amend(query, ticket, await pull(id=ids), ids)
+        return accounts_for(cache.find(query), listed)
 
     async def _pull(self, queries: Sequence[Query]) -> list[Resource]:
         type_, _, column = queries[0]
@@ -138,9 +193,11 @@ class Fetcher:
                 raise Refused(str(error)) from None
             raise
 
-    def _must_wait(self, query: Query) -> bool:
+    def _must_wait(self, query: Query, *, group_first: bool) -> bool:
         """At the server a big call slows a small one down, so the small one goes first."""
         cache, rules = self._cache, rules_of(query.value)
+        if group_first:
+            return query == rules and cache.is_pending(Query(GROUP, query.value))
         if query == rules:
             early = Query(RULE, query.value, EARLY), Query(GROUP, query.value, STATELESS)
             return any(map(cache.is_awaited, early))
