@@ -128,7 +128,8 @@ class PacketHandler:
         """`None` unless the packet is a bound port's."""
         manager = self._dataplane.manager
         words = dict.fromkeys(XREGS, 0) | {field: value for field, value, _ in packet.terms}
-        registers = manager.read_registers((f, value, f.full_mask) for f, value in words.items())
+        terms = ((field, value, field.full_mask) for field, value in words.items())
+        registers = manager.read_registers(terms, only=(PORT, DROPPED_IN))
         plugged = manager.ports.get(cast(str, registers[PORT]))
         if plugged is None or not self._is_current(plugged.port):
             return None

@@ -5,7 +5,7 @@ function ends in an exit table of its own, and only the one flow there knows who
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from zlib import crc32
 
 from portwright.openflow import Bits, split_key
@@ -35,6 +35,9 @@ class Layout:
         stored = allocator.take_fixed("table")
         self.numbers = _number_tables(tables, stored)
         allocator.record_fixed("table", stored, {str(t): n for t, n in self.numbers.items()})
+        self._next: dict[AnyTable, Table] = {
+            table: following for f in self.chain for table, following in pairwise(f.declared(Table))
+        }
         self.drops = [table for table in tables if isinstance(table, Drops)]
         self.tables = {number: table for table, number in self.numbers.items()}
 
@@ -58,10 +61,9 @@ class Layout:
 
     def following(self, table: AnyTable, how: object) -> Table:
         """The table that `NEXT` or `DONE` leads to from `table`."""
-        own = self.functions[table.owner].declared(Table)
-        if how is DONE or table not in own[:-1]:
+        if how is DONE or table not in self._next:
             return self.exits[table.owner]
-        return own[own.index(table) + 1]
+        return self._next[table]
 
 
 def cookie_of(function: str) -> int:

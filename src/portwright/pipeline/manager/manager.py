@@ -199,11 +199,14 @@ class Manager:
         allocation = self.compiler.linker.ports.held.get(port_id)
         return allocation.number if allocation else None
 
-    def read_registers(self, terms: Iterable[Term]) -> dict[Register, Hashable]:
+    def read_registers(
+        self, terms: Iterable[Term], only: Iterable[Register] = ()
+    ) -> dict[Register, Hashable]:
         """The fields that these terms of the switch's own fix, with names for labels."""
         words = {field: (value, mask) for field, value, mask in terms}
         found: dict[Register, Hashable] = {}
-        for register, bits in self.layout.bits.items():
+        for register in only or self.layout.bits:
+            bits = self.layout.bits[register]
             value, mask = (part >> bits.offset for part in words.get(bits.field, (0, 0)))
             largest = (1 << bits.width) - 1
             if mask & largest == largest:
