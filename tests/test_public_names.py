@@ -10,7 +10,7 @@ EXPORTS = {
         Host MacvtapDetails OvsDetails Profile Refusal TapDetails Unbound UnknownVifType VebDetails
         VhostUserDetails device_name has_groups read_details read_keys read_profile
     """,
-    "feature": "Context Feature Metric StateView SwitchPort",
+    "feature": "Context Feature Metric StateView SwitchPort Version",
     "neutron.adapter": """
         Adapter Cast ConfigError Context Event HostBinding LocalPort Lookup PortChanged Push Refused
         Resource Resync StockSettings Unreachable active_binding retry segment_on

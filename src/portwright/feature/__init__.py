@@ -3,6 +3,6 @@
 from .base import Feature, Metric
 from .context import Context
 from .resources import SwitchPort
-from .state import StateView
+from .state import StateView, Version
 
-__all__ = ["Context", "Feature", "Metric", "StateView", "SwitchPort"]
+__all__ = ["Context", "Feature", "Metric", "StateView", "SwitchPort", "Version"]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from portwright.pipeline import BoundPort, Function, Settings
+from portwright.pipeline import BoundPort, Function, Packet, Settings, Verdict
 
 from .context import Context
 from .resources import SwitchPort
@@ -65,6 +65,13 @@ class Feature:
     def resources(self, value: Any, state: StateView) -> Iterable[SwitchPort]:
         """What one of the feature's objects needs in the switch's database."""
         return ()
+
+    def explain(self, port: BoundPort, packet: Packet, state: StateView) -> Verdict | None:
+        """A filter's verdict on the first packet of a connection, for `explain` and `trace`.
+
+        It is asked if the security groups allow the packet. `None` means that it has no say.
+        """
+        return None
 
     async def run(self, context: Context) -> None:
         """The feature's task. It runs only in the agent, and is started again if it raises."""

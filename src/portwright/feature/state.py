@@ -1,10 +1,16 @@
 """How a feature reads the desired state."""
 
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from portwright.model import Key, Port, StateObject, Subnet
 
 _Object = TypeVar("_Object", bound=StateObject)
+
+
+class Version(NamedTuple):
+    """What `Feature.items` may yield once, to describe the whole set. See `StateView.version`."""
+
+    value: object
 
 
 class StateView(Protocol):
@@ -41,6 +47,17 @@ class StateView(Protocol):
         While a new version loads, this is still the old one, whose items stay until the ports
         that read this have been compiled again. A filter that must never run on half a set names
         the version in its flows, and closes a port for which there is none yet.
+        """
+
+    def version(self, kind: type[_Object], id_: str) -> object:
+        """The value of the `Version` among an object's `items`, once they are all in the switch.
+
+        It is `None` while they load. `port_data` is not called when a load begins, so a port keeps
+        the version that it has, and that version's items stay. But if the port or its security
+        groups change meanwhile, it is called and must fail closed: the old version beside the new
+        groups could pass what neither the old nor the new policy does.
+
+        A small set that a port reads this way skips the queue, and goes in the port's own bundle.
         """
 
     def warn(self, text: str) -> None:

@@ -1,5 +1,6 @@
 """The built-in functions. They use nothing of the flow manager but its public API."""
 
+from . import headers
 from .anti_spoofing import AntiSpoofing
 from .arp_responder import ArpResponder
 from .firewall import EgressFirewall, IngressFirewall
@@ -21,4 +22,5 @@ __all__ = [
     "FrameFilter",
     "IngressFirewall",
     "IngressRules",
+    "headers",
 ]

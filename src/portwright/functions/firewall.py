@@ -48,11 +48,13 @@ from .headers import (
     ARP,
     INVALID,
     LATER_FRAGMENT,
-    NOT_FRAGMENT,
     NOT_LATER_FRAGMENT,
+    OPENING_FLAGS,
     PRIORITY_TAGGED,
     TRACKED,
     UNTRACKED,
+    bare_syns,
+    connections_unknown,
     ct_state,
     cut_headers,
     dhcp,
@@ -62,12 +64,10 @@ from .rules import ALLOW, UNDECIDED, EgressRules, IngressRules
 from .settings import FilterSettings
 
 _MARKS = {EGRESS: 0x1, INGRESS: 0x2}
-_FIN, _SYN, _RST, _ACK = 0x01, 0x02, 0x04, 0x10
 _ENDS = {
     4: (fields.IPV4_SRC, fields.IPV4_DST),
     6: (fields.IPV6_SRC, fields.IPV6_DST),
 }
-_CONNECTION_TARGETS = {4: fields.CT_NW_DST, 6: fields.CT_IPV6_DST}
 
 
 class _Firewall(Function):
@@ -152,11 +152,7 @@ class _Firewall(Function):
         answered = Call(self.other.judge_reply), Goto(self.replies)
         yield flow([reply, _marked(self.other.direction)], *answered, priority=300)
         yield flow([forward, related, _marked(self.direction)], *by_connection, priority=200)
-        # The kernel datapath gives OVS no addresses or ports for the connection of an ICMP error
-        # about a reply. A server needs these errors to find its path MTU, so one passes if its
-        # connection was once admitted.
-        for version, target in _CONNECTION_TARGETS.items():
-            blank = FAMILIES[version], target.eq(0)
+        for blank in connections_unknown():
             yield flow([forward, related, _marked(self.direction), *blank], DONE, priority=250)
         for family in FAMILIES.values():
             yield flow([forward, family, LATER_FRAGMENT], *by_connection, priority=200)
@@ -169,18 +165,13 @@ class _Firewall(Function):
         alone = Set(self.alone, 1), *judged
         if by_rules:
             yield flow([INVALID], *alone)
-        for family in FAMILIES.values():
-            tcp = family, fields.IP_PROTO.eq(TCP)
-            # A rebooted client may reuse the ports of a connection that conntrack still holds.
-            # The server must see its SYN, because the server's answer makes it reset the old one.
-            bare_syn = fields.TCP_FLAGS.eq(_SYN, _FIN | _SYN | _RST | _ACK)
-            yield flow([INVALID, *tcp, NOT_FRAGMENT, bare_syn], *alone)
-            if self.settings.strict_tcp:
-                new = ct_state(fields.CT_TRK | fields.CT_NEW), *tcp
-                opening = fields.TCP_FLAGS.eq(_SYN, _SYN | _ACK)
-                yield flow([*new, TRACKED, opening], *judged, priority=501)
-                mid_stream = alone if by_rules else (DROP,)
-                yield flow([*new, NOT_LATER_FRAGMENT], *mid_stream, priority=500)
+        for match in bare_syns():
+            yield flow([INVALID, *match], *alone)
+        for family in FAMILIES.values() if self.settings.strict_tcp else ():
+            new = ct_state(fields.CT_TRK | fields.CT_NEW), family, fields.IP_PROTO.eq(TCP)
+            yield flow([*new, TRACKED, OPENING_FLAGS], *judged, priority=501)
+            mid_stream = alone if by_rules else (DROP,)
+            yield flow([*new, NOT_LATER_FRAGMENT], *mid_stream, priority=500)
 
     def _portless_flows(self) -> Iterator[Flow]:
         """Before OVS 3.2, the userspace conntrack knows SCTP only by its addresses. A packet then

@@ -1,4 +1,4 @@
-"""Matches on headers that several of the built-in filters need."""
+"""Matches on headers that several filters need."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -14,6 +14,9 @@ NOT_LATER_FRAGMENT: Term = fields.IP_FRAG.eq(0, 2)
 NOT_FRAGMENT: Term = fields.IP_FRAG.eq(0, 3)
 _FIRST_FRAGMENT: Term = fields.IP_FRAG.eq(1, 3)
 _NO_NEXT_HEADER = 59
+_FIN, _SYN, _RST, _ACK = 0x01, 0x02, 0x04, 0x10
+# A packet that may open a TCP connection.
+OPENING_FLAGS: Term = fields.TCP_FLAGS.eq(_SYN, _SYN | _ACK)
 
 
 def dhcp(ports: dict[int, tuple[int, int]]) -> dict[int, list[Term]]:
@@ -43,6 +46,28 @@ def cut_headers() -> Iterator[list[Term]]:
     yield [IPV6, _FIRST_FRAGMENT, fields.IP_PROTO.eq(_NO_NEXT_HEADER)]
 
 
+def bare_syns() -> Iterator[list[Term]]:
+    """These deserve a verdict even if conntrack calls them invalid.
+
+    A rebooted client may reuse the ports of a connection that conntrack still holds. The server
+    must see its SYN, because the server's answer makes it reset the old one.
+    """
+    flags = fields.TCP_FLAGS.eq(_SYN, _FIN | _SYN | _RST | _ACK)
+    for family in FAMILIES.values():
+        yield [family, fields.IP_PROTO.eq(TCP), NOT_FRAGMENT, flags]
+
+
+def connections_unknown() -> Iterator[list[Term]]:
+    """Tracked packets whose connection cannot be judged.
+
+    The kernel datapath gives OVS no addresses or ports for the connection of an ICMP error about a
+    reply. A server needs these errors to find its path MTU, so a filter should pass one if its
+    connection was once admitted.
+    """
+    for version, target in ((4, fields.CT_NW_DST), (6, fields.CT_IPV6_DST)):
+        yield [FAMILIES[version], target.eq(0)]
+
+
 def ct_state(set_bits: int, clear_bits: int = 0) -> Term:
     return fields.CT_STATE.eq(set_bits, set_bits | clear_bits)
 
@@ -51,4 +76,5 @@ TRACKED = ct_state(fields.CT_TRK, fields.CT_INV)
 # The userspace conntrack hands an expired fragment to whichever port it serves next, as invalid
 # but not tracked. Asking for both bits keeps such a fragment from reaching a stranger.
 INVALID = ct_state(fields.CT_TRK | fields.CT_INV)
+STRAY = ct_state(fields.CT_INV, fields.CT_TRK)
 UNTRACKED = ct_state(0, fields.CT_TRK)

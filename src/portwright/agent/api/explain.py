@@ -23,6 +23,7 @@ from portwright.policy import (
     Packet,
     PolicyError,
     PolicyIndex,
+    PortPolicy,
     Prefix,
     Verdict,
     decide,
@@ -66,11 +67,12 @@ async def explain(agent: View, question: Question) -> dict[str, Any]:
     packet = _packet(question)
     port = agent.state.ports[question.port]
     verdict = _closure(agent, port.id) or _judge(agent.config, agent.policy_index, port, packet)
+    verdict, agreeing = _with_features(agent, port, packet, verdict)
     answer: dict[str, Any] = msgspec.to_builtins(verdict)
     record = agent.records.ports.get(port.id)
     answer |= {"port": port.id, "direction": packet.direction, "packet": str(packet)}
     answer |= {"phase": record.phase if record else None, "host": port.host_id}
-    answer |= {"switch": None, "extensions": []}
+    answer |= {"switch": None, "extensions": agreeing}
     try:
         journey = await _journey(agent, port.id, packet)
     except (OvsdbError, OSError) as error:
@@ -79,7 +81,7 @@ async def explain(agent: View, question: Question) -> dict[str, Any]:
         return answer
     if journey is not None:
         answer["switch"] = {"outcome": journey.outcome, "summary": _summary(agent, port, journey)}
-        answer["extensions"] = journey.effects
+        answer["extensions"] += journey.effects
     if question.trace:
         answer["trace"] = _trace(agent, port.id, journey, verdict)
     return answer
@@ -90,6 +92,27 @@ def judge_policy(
 ) -> Verdict:
     """What the port's rules alone say, for a port of any host."""
     return _judge(config, policy_index, port, _packet(question))
+
+
+def judge_whole_policy(agent: View, port: Port, question: Question) -> Verdict:
+    """What the rules and the features' filters say, for a port whose objects this host has."""
+    packet = _packet(question)
+    verdict = _judge(agent.config, agent.policy_index, port, packet)
+    return _with_features(agent, port, packet, verdict)[0]
+
+
+def _with_features(
+    agent: View, port: Port, packet: Packet, verdict: Verdict
+) -> tuple[Verdict, list[str]]:
+    """The verdict once the features' filters have had their say, and why they allow the packet."""
+    if verdict.verdict == "deny":
+        return verdict, []
+    bound = resolve(port, agent.policy_index)
+    source_port = _source_port(packet) if packet.protocol in PORTED else None
+    whole = replace(packet, local=_near_end(bound.policy, packet)[1], src_port=source_port)
+    verdicts = list(agent.dataplane.features.explain(bound, whole))
+    verdict = next((each for each in verdicts if each.verdict == "deny"), verdict)
+    return verdict, [each.reason for each in verdicts if each.verdict == "allow"]
 
 
 def _packet(question: Question) -> Packet:
@@ -190,13 +213,17 @@ def _trace(agent: View, port_id: str, journey: Journey | None, policy: Verdict) 
     }
 
 
-def _trace_flow(manager: Manager, plugged: Attachment, packet: Packet) -> str:
-    policy, version = plugged.port.policy, packet.version
-    own = (s for s in policy.sources if s.prefix.version == version)
+def _near_end(policy: PortPolicy, packet: Packet) -> tuple[int, Prefix]:
+    """The VM's MAC and address: those that were asked about, or else one of the port's."""
+    own = (s for s in policy.sources if s.prefix.version == packet.version)
     own = (s for s in own if packet.local_mac in (None, s.mac))
     source = next((s for s in own if packet.local is None or s.prefix.covers(packet.local)), None)
-    local = packet.local or (source.prefix if source else Prefix(version, 0, 0))
-    near = packet.local_mac or (source.mac if source else policy.mac), local
+    local = packet.local or (source.prefix if source else Prefix(packet.version, 0, 0))
+    return packet.local_mac or (source.mac if source else policy.mac), parse_prefix(local.host)
+
+
+def _trace_flow(manager: Manager, plugged: Attachment, packet: Packet) -> str:
+    version, near = packet.version, _near_end(plugged.port.policy, packet)
     far = packet.remote_mac or _STRANGER, packet.remote
     if packet.direction == "egress":
         start, ends = f"in_port={plugged.ofport}", {"src": near, "dst": far}
@@ -205,8 +232,7 @@ def _trace_flow(manager: Manager, plugged: Attachment, packet: Packet) -> str:
         start = f"in_port=CONTROLLER,{bits.field.name}={number << bits.offset:#x}"
         ends = {"src": far, "dst": near}
     words = [start, "ip" if version == 4 else "ipv6", f"nw_proto={packet.protocol}", "nw_ttl=64"]
-    if policy.lookups.heavy:
-        words.append("dp_hash=1")  # A trace would stop where the switch recirculates to get one.
+    words.append("dp_hash=1")  # A trace would stop where the switch recirculates to get one.
     for end, (mac, address) in ends.items():
         name = "nw" if version == 4 else "ipv6"
         words += f"dl_{end}={format_mac(mac)}", f"{name}_{end}={address.host}"

@@ -17,7 +17,7 @@ from portwright.model import Direction, Network, Port, SecurityGroup
 from portwright.network_types import is_tunnelled
 from portwright.policy import PolicyIndex
 
-from .explain import PortNumber, Question, explain, judge_policy
+from .explain import PortNumber, Question, explain, judge_policy, judge_whole_policy
 from .lookup import as_address, label, matching_ports, only
 from .peers import probe_network
 from .status import port_detail
@@ -190,8 +190,9 @@ class _Trace:
     ) -> tuple[Verdict, str, list[str]]:
         engine, port = self._engine, end.port
         assert port is not None
-        policy_index = engine.policy_index
-        if self._cloud is not None:
+        if self._cloud is None:
+            verdict = judge_whole_policy(engine, port, question)
+        else:
             if end.is_active is None:
                 return "unknown", "its rules are on another host, and Neutron has not sent them", []
             try:
@@ -199,7 +200,7 @@ class _Trace:
             except AgentError as error:
                 return "unknown", f"its rules cannot be fetched: {error}", []
             self._unchecked.append(f"the policy files of host {port.host_id}")
-        verdict = judge_policy(engine.config, policy_index, port, question)
+            verdict = judge_policy(engine.config, policy_index, port, question)
         host = port.host_id or "the host of that port"
         self._unchecked.append(f"the switch and extensions of {host}; run this there too")
         if verdict.verdict == "allow" and end.is_active is False:

@@ -12,7 +12,7 @@ from portwright.agent.features.loading import LoadedFeatures
 from portwright.agent.watch.functions import Watchpoint
 from portwright.model import Change
 from portwright.ovsdb import Interface
-from portwright.pipeline.batch import Batch
+from portwright.pipeline.batch import Batch, Item
 from portwright.pipeline.manager.ids import Stored
 from portwright.pipeline.manager.manager import Manager
 from portwright.policy import PolicyIndex
@@ -62,6 +62,7 @@ class Dataplane:
         """
         config = self._config
         self._compiled_watchpoints: frozenset[Watchpoint] = frozenset()
+        self._small_sets: list[Item] = []
         self.manager = Manager(
             self._loaded.functions(), self._ids, order=config.pipeline.order, notifies=self._live
         )
@@ -78,6 +79,10 @@ class Dataplane:
         self.features.before(change)
         self.planner.apply(change)
         self.planner.refresh(self.features.refresh())
+        self._small_sets += self.features.take_small_sets(CHUNK // 2)
+        # These must not keep the old version of a set beside new rules; see `StateView.version`.
+        overtaken = filter(self.planner.has_queued_rules, self.features.waiting_ports())
+        self.planner.refresh({*self.features.refresh(), *overtaken})
 
     def set_interfaces(
         self, changes: Mapping[str, Interface | None]
@@ -93,7 +98,9 @@ class Dataplane:
     def has_urgent(self) -> bool:
         """Whether the provider lane has work."""
         watching = self.watchpoints != self._compiled_watchpoints
-        return self.planner.has_urgent or self.uplinks.has_urgent or watching
+        return (
+            self.planner.has_urgent or self.uplinks.has_urgent or watching or bool(self._small_sets)
+        )
 
     @property
     def has_queued(self) -> bool:
@@ -109,6 +116,8 @@ class Dataplane:
         """Compiles the provider lane's work, which must reach the switch as one bundle."""
         batch = self.planner.urgent()
         self.uplinks.fill(batch)
+        batch.add += self._small_sets
+        self._small_sets = []
         old, self._compiled_watchpoints = self._compiled_watchpoints, self.watchpoints
         batch.remove += (point.item for point in old - self.watchpoints)
         batch.add += (point.item for point in self.watchpoints - old)

@@ -8,7 +8,7 @@ from portwright.model import Change, Key, Port, State, StateObject, Subnet, key_
 
 _Call = TypeVar("_Call", bound=Hashable)
 # One object, a whole kind, those of a kind that refer to a key, the ports that have an address, or
-# an object's loaded version.
+# what is loaded of an object.
 Read = tuple[str, ...]
 
 
@@ -61,13 +61,16 @@ class RecordingView:
         config: Config,
         state: State,
         loaded: Mapping[Key, StateObject],
+        version: Callable[[Key], object],
         note: Callable[[Read], None] = lambda _: None,
     ) -> None:
         self.host = config.host
         self.warnings: list[str] = []
+        self.versions_read: set[Key] = set()
         self._config = config
         self._state = state
         self._loaded = loaded
+        self._version = version
         self._note = note
 
     def is_local(self, port: Port) -> bool:
@@ -102,6 +105,12 @@ class RecordingView:
         key = kind.section, id_
         self._note(("loaded", *key))
         return self._loaded.get(key)
+
+    def version(self, kind: type[Any], id_: str) -> object:
+        key = kind.section, id_
+        self._note(("version", *key))
+        self.versions_read.add(key)
+        return self._version(key)
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from portwright.agent.config import Config
 from portwright.feature import Feature, SwitchPort
 from portwright.model import NOUNS, Change, Key, State, StateObject, key_of
-from portwright.pipeline import BoundPort, FlowError, Slot
+from portwright.pipeline import BoundPort, FlowError, Packet, Slot, Verdict
 from portwright.pipeline.batch import Batch, Item
 from portwright.pipeline.manager.compiler import cause_of
 from portwright.policy import PolicyError
@@ -49,6 +49,7 @@ class FeatureState:
         self.resources: dict[Call, tuple[SwitchPort, ...]] = {}
         self.switch_port_prefixes = tuple(p for f in features for p in f.switch_port_prefixes)
         self._config = config
+        self._features = features
         self._state = state
         self._on_ports = [feature for feature in features if _overrides(feature, "port_data")]
         self._owners = {kind.section: f for f in features for kind in f.kinds}
@@ -62,12 +63,13 @@ class FeatureState:
         # The sets that have work left, in the order of their turns.
         self._queue: dict[Key, ItemSet] = {}
         self._loaded: dict[Key, StateObject] = {}
+        self._filter_data: set[type] = set()
         for section in self._owners:
             self._mark_due((section, id_) for id_ in state.of_kind(section))
 
     def view(self) -> RecordingView:
         """A view that nothing depends on, for a task or a status line."""
-        return RecordingView(self._config, self._state, self._loaded)
+        return RecordingView(self._config, self._state, self._loaded, self._version)
 
     def before(self, change: Change) -> None:
         """Notes what a change affects, while the state does not have it yet."""
@@ -89,16 +91,28 @@ class FeatureState:
         data = {}
         for feature in self._on_ports:
             call = Call(feature.name, "port_data", ("ports", port.id))
+            filters = any(function.slot is Slot.FILTER for function in feature.functions)
             try:
                 self._data[call] = feature.port_data(port, self._begin(call))
             except Exception as error:
+                if filters and isinstance(error, FlowError):
+                    raise PolicyError(str(error)) from None  # It closes the port on purpose.
                 self._fail(call, error)
-                if any(function.slot is Slot.FILTER for function in feature.functions):
+                if filters:
                     raise PolicyError(self._failures.pop(call)) from None
             if (value := self._data.get(call)) is not None:
                 data[feature.name] = value
+                self._filter_data.update([type(value)] if filters else ())
         # `BoundPort.qos` is a released name for what that feature attaches.
         return replace(port, data=tuple(data.values()), qos=data.get("qos", ())) if data else port
+
+    def filters_differ(self, old: BoundPort, new: BoundPort) -> bool:
+        """Whether a feature that filters has other data for the port."""
+        return any(old.data_of(kind) != new.data_of(kind) for kind in self._filter_data)
+
+    def explain(self, port: BoundPort, packet: Packet) -> Iterator[Verdict]:
+        verdicts = (feature.explain(port, packet, self.view()) for feature in self._features)
+        return filter(None, verdicts)
 
     def forget_port(self, id_: str) -> None:
         for feature in self._on_ports:
@@ -133,33 +147,86 @@ class FeatureState:
         return sum(map(len, self._queue.values()))
 
     def is_loading(self, keys: Sequence[Key] | None) -> bool:
-        """Whether items of these objects, of any with `None`, or of a deleted one are queued."""
+        """Whether items are queued for these objects, any with `None`, a deleted one or a port."""
         wanted = set(self._queue if keys is None or not self._queue else keys)
-        return any(key in wanted or self._state.get(key) is None for key in self._queue)
+        return any(
+            key in wanted or self._state.get(key) is None or self._ports_reading(key)
+            for key in self._queue
+        )
+
+    def waiting_ports(self) -> set[str]:
+        """The ports that wait for the version of a set that is loading."""
+        loading = (key for key, items in self._queue.items() if items.is_loading)
+        return {call.key[1] for key in loading for call in self._ports_reading(key)}
+
+    def take_small_sets(self, count: int) -> list[Item]:
+        """Up to `count` items that complete sets which ports wait for. Call `refresh` after it."""
+        taken: list[Item] = []
+        for key, items in self._queue.items():
+            is_new = items.progress is Progress.LISTING and not items.listed
+            if count > 0 and is_new and self._ports_reading(key):
+                self._list_some(key, count)
+                cost = max(1, items.missing, items.listed // _LISTED_PER_FLOW)
+                if items.progress is Progress.ADDING and items.missing <= count:
+                    taken += self._take_missing(key, count)
+                count -= cost
+        return taken
 
     def chunk(self, count: int, *, may_remove: bool) -> Batch:
         """Up to `count` items of the set whose turn it is. Call `refresh` after it."""
         key, items = next(iter(self._queue.items()))
-        feature, batch = self._owners[key[0]], Batch()
-        item = partial(Item, feature.name, frozenset(kind.name for kind in feature.functions))
+        batch = Batch()
         if items.progress is Progress.LISTING:
-            try:
-                items.list_some(count * _LISTED_PER_FLOW)
-            except Exception as error:
-                items.abandon()
-                self._fail(Call(feature.name, "items", key), error)
+            self._list_some(key, count)
         if items.progress is Progress.ADDING:
-            batch.add += map(item, items.take_missing(count))
-            if items.progress is not Progress.ADDING:
-                self._set_loaded(key)
-        elif items.progress is Progress.REMOVING and may_remove:
-            batch.remove += map(item, items.take_stale(count))
+            batch.add += self._take_missing(key, count)
+        elif items.progress is Progress.REMOVING and may_remove and not self._is_held(key):
+            batch.remove += self._as_items(key, items.take_stale(count))
         del self._queue[key]
         if items.progress is not Progress.DONE:
             self._queue[key] = items
         elif self._state.get(key) is None:
             del self._sets[key]
         return batch
+
+    def _list_some(self, key: Key, count: int) -> None:
+        try:
+            self._sets[key].list_some(count * _LISTED_PER_FLOW)
+        except Exception as error:
+            self._sets[key].abandon()
+            self._fail(Call(self._owners[key[0]].name, "items", key), error)
+            self._due |= self._ports_reading(key)
+
+    def _take_missing(self, key: Key, count: int) -> list[Item]:
+        taken = self._as_items(key, self._sets[key].take_missing(count))
+        if not self._sets[key].is_loading:
+            self._set_loaded(key)
+        return taken
+
+    def _as_items(self, key: Key, values: Iterable[Hashable]) -> list[Item]:
+        feature = self._owners[key[0]]
+        functions = frozenset(kind.name for kind in feature.functions)
+        return [Item(feature.name, functions, value) for value in values]
+
+    def _version(self, key: Key) -> object:
+        items = self._sets.get(key)
+        if items is None or Call(self._owners[key[0]].name, "items", key) in self._due:
+            return None
+        return items.version
+
+    def _ports_reading(self, key: Key) -> set[Call]:
+        readers = self._dependencies.readers(("version", *key))
+        return {call for call in readers if call.hook == "port_data"}
+
+    def _waits(self, call: Call) -> bool:
+        """A port moves to the new versions of all its sets at once."""
+        return any(
+            k in self._sets and self._sets[k].is_loading for k in self._views[call].versions_read
+        )
+
+    def _is_held(self, key: Key) -> bool:
+        """Whether a port still has the set's old version, because it waits for another set."""
+        return any(map(self._waits, self._ports_reading(key)))
 
     def _mark_due(self, keys: Iterable[Key]) -> None:
         for key in keys:
@@ -186,6 +253,7 @@ class FeatureState:
             self._loaded[key] = value
         readers = self._dependencies.readers(("loaded", *key))
         self._due.update(call for call in readers if call.hook != "items")
+        self._due.update(call for call in self._ports_reading(key) if not self._waits(call))
 
     def _list_resources(self, call: Call) -> None:
         self._changed_resources.add(call)
@@ -202,7 +270,8 @@ class FeatureState:
     def _begin(self, call: Call) -> RecordingView:
         self._end(call)
         note = partial(self._dependencies.note, call)
-        view = self._views[call] = RecordingView(self._config, self._state, self._loaded, note)
+        view = RecordingView(self._config, self._state, self._loaded, self._version, note)
+        self._views[call] = view
         return view
 
     def _end(self, call: Call) -> None:

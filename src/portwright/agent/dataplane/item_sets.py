@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from enum import Enum, auto
 from itertools import islice
 
+from portwright.feature import Version
 from portwright.pipeline import FlowError
 
 MAX_ITEMS = 1_000_000
@@ -30,7 +31,8 @@ class ItemSet:
         self.progress = Progress.DONE
         self._sent: set[Hashable] = set()
         self._source: Iterator[Hashable] = iter(())
-        self._listed = 0
+        self._version: object = None
+        self.listed = 0
         self._missing: dict[Hashable, None] = {}
         self._stale: set[Hashable] = set()
 
@@ -41,24 +43,44 @@ class ItemSet:
         stale = 0 if self.progress is Progress.LISTING else len(self._stale)
         return max(1, len(self._missing) + stale)
 
+    @property
+    def is_loading(self) -> bool:
+        return self.progress in (Progress.LISTING, Progress.ADDING)
+
+    @property
+    def missing(self) -> int:
+        return len(self._missing)
+
+    @property
+    def version(self) -> object:
+        """What the latest listing says of itself, if it is whole and in the switch."""
+        return None if self.is_loading else self._version
+
     def replace(self, items: Iterable[Hashable]) -> None:
-        self.progress, self._source, self._listed = Progress.LISTING, iter(items), 0
-        self._missing, self._stale = {}, set(self._sent)
+        self.progress, self._source, self.listed = Progress.LISTING, iter(items), 0
+        self._missing, self._stale, self._version = {}, set(self._sent), None
 
     def abandon(self) -> None:
         """Leaves the switch as it is."""
+        if self.is_loading:
+            self._version = None
         self.progress, self._source = Progress.DONE, iter(())
         self._missing, self._stale = {}, set()
 
     def list_some(self, count: int) -> None:
         """Raises whatever the feature raises."""
-        some = list(islice(self._source, count))
-        self._listed += len(some)
-        if self._listed > MAX_ITEMS:
+        some, before = [], self.listed
+        for item in islice(self._source, count):
+            self.listed += 1
+            if isinstance(item, Version):
+                self._version = item.value
+            else:
+                some.append(item)
+        if self.listed > MAX_ITEMS:
             raise FlowError(f"it yielded more than {MAX_ITEMS:,} items")
         self._stale.difference_update(some)
         self._missing.update((item, None) for item in some if item not in self._sent)
-        if len(some) < count:
+        if self.listed - before < count:
             self.progress = Progress.ADDING
 
     def take_missing(self, count: int) -> list[Hashable]:

@@ -182,6 +182,10 @@ class Planner:
             self._complete_early_ports(batch)
         return batch, added
 
+    def has_queued_rules(self, id_: str) -> bool:
+        """Whether the switch lacks a change to the rules or members of this port's groups."""
+        return any(map(len, self.tracker.reachable(self.ports[id_].groups)))
+
     def pending_for(self, keys: Iterable[Key]) -> Iterator[PendingFlows[Any]]:
         """The pending flows of these objects, and those that the objects need."""
         for kind, id_ in keys:
@@ -258,7 +262,9 @@ class Planner:
             self._send(batch, id_, None)
             sent = None
         old = sent.port.policy if sent and sent.port.provider_rules is None else None
-        if old is not None and (old == new.policy or self._only_gains_allows(old, new.policy)):
+        # A second filter that opens up must wait for the groups' revocations, as a new allow does.
+        same = sent and old == new.policy and not self._features.filters_differ(sent.port, new)
+        if old is not None and (same or self._only_gains_allows(old, new.policy)):
             self._send(batch, id_, new)
         else:
             self._policy_changes[id_] = PolicyChange(old, new.policy)
@@ -324,7 +330,7 @@ class Planner:
 
     def _complete_if_ready(self, batch: Batch, id_: str) -> bool:
         local = self.ports[id_]
-        if any(map(len, self.tracker.reachable(local.groups))):
+        if self.has_queued_rules(id_):
             return False
         if any(self.policy_index.state.security_groups[group].partial for group in local.groups):
             return False

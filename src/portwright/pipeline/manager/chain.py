@@ -46,10 +46,12 @@ def links_for(layout: Layout, flows: FlowSet, bypassed: Collection[str]) -> Link
     """
 
     def is_idle(function: Function) -> bool:
-        return not isinstance(function, Stage) and all(
-            table.miss in (NEXT, DONE) and flows.has_only_a_miss(layout.numbers[table])
-            for table in function.declared(Table)
-        )
+        for table in function.declared(Table):
+            if table.miss not in (NEXT, DONE) or not flows.has_only_a_miss(layout.numbers[table]):
+                return False
+            if table.miss is DONE:
+                break
+        return not isinstance(function, Stage)
 
     # A port's way round a failed function starts at the exit of the function before it.
     pairs = pairwise(layout.chain)
