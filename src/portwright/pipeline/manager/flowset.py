@@ -57,6 +57,10 @@ class FlowSet:
     def has_only_a_miss(self, table: int) -> bool:
         return not self._priorities[table]
 
+    def tables_in_use(self) -> set[int]:
+        """Those that have more than a miss."""
+        return {table for table, count in self._priorities.items() if count}
+
     def add(self, key: bytes, instructions: bytes) -> None:
         level = self._levels.get(key[:_LEVEL])
         if level is None:

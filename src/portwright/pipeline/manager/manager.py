@@ -89,6 +89,7 @@ class Manager:
         self._networks: dict[str, Network] = {}
         self._touched: set[str] = set()
         self._abandoning = False
+        self._linked_for: tuple[set[int], set[str]] | None = None
         self.compiler.add("host", Host())
         self._relink()
 
@@ -289,7 +290,10 @@ class Manager:
 
     def _relink(self) -> None:
         bypassed = {f.function for effect in self._effects.values() for f in effect.bypassed}
-        self._replace(("host", "links"), links_for(self.layout, self.compiler.flows, bypassed))
+        flows = self.compiler.flows
+        if (inputs := (flows.tables_in_use(), bypassed)) != self._linked_for:
+            self._linked_for = inputs
+            self._replace(("host", "links"), links_for(self.layout, flows, bypassed))
 
     def _attach_one(self, id_: str) -> None:
         plugged = self.ports[id_]
