@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-full test-properties test-guest-kernel test-kernel chaos fuzz lint bench picture tools venv
 .PHONY: test-multihost test-openstack test-neutron-releases demo-openstack bench-openstack openstack deb test-deb
-.PHONY: test-debian-13 bench-debian-13
+.PHONY: drill test-debian-13 bench-debian-13
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -45,6 +45,9 @@ test-neutron-releases: openstack
 	    OPENSTACK_VENV=$(CURDIR)/.venv-openstack-$$release \
 	        $(BIN)/pytest -m openstack $(CORE_TESTS) $(ARGS) || exit 1; \
 	done
+
+drill: openstack
+	@scripts/drill start
 
 demo-openstack: openstack
 	@$(BIN)/python -m lab

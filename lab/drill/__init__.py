@@ -1,0 +1,1 @@
+"""A troubleshooting drill: ten faults in the lab, one at a time. See docs/drill.md."""
