@@ -34,6 +34,11 @@ def test_the_examples_install_beside_the_wheel_and_act_on_real_packets(tmp_path)
     for package in packages:
         assert "1 passed" in run(programs / "pytest", cwd=package)
 
+    sfc = shutil.copytree(ROOT / "packages/sfc", tmp_path / "sfc")
+    run(programs / "pip", "install", "-q", sfc, cwd=tmp_path)
+    shutil.rmtree(sfc / "src")
+    assert "1 passed" in run(programs / "pytest", "-k", "each_group_in_order", cwd=sfc)
+
 
 @pytest.mark.parametrize("name", NAMES)
 def test_an_example_is_short_and_uses_only_public_names(name):
@@ -44,6 +49,16 @@ def test_an_example_is_short_and_uses_only_public_names(name):
     assert ours
     for node in ours:
         assert node.module in ("portwright.feature", "portwright.model", "portwright.pipeline")
+        assert {alias.name for alias in node.names} <= set(import_module(node.module).__all__)
+
+
+def test_the_service_chain_package_uses_only_public_names():
+    public = {f"portwright.{name}" for name in ("feature", "model", "neutron.adapter", "pipeline")}
+    trees = [ast.parse(path.read_text()) for path in ROOT.glob("packages/sfc/src/**/*.py")]
+    imports = (n for tree in trees for n in ast.walk(tree) if isinstance(n, ast.ImportFrom))
+    ours = [node for node in imports if (node.module or "").startswith("portwright")]
+    assert {node.module for node in ours} == public
+    for node in ours:
         assert {alias.name for alias in node.names} <= set(import_module(node.module).__all__)
 
 
