@@ -1,0 +1,82 @@
+"""Gives each port its firewall group's policies, and those their flows."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from portwright.feature import Feature, StateView, Version
+from portwright.pipeline import BoundPort, FlowError, Packet, Verdict
+
+from .functions import (
+    EgressCommit,
+    EgressFilter,
+    IngressCommit,
+    IngressFilter,
+    Outline,
+    Policies,
+    PolicyLookup,
+)
+from .objects import FirewallGroup, FirewallPolicy, FirewallRule, GroupAnswer, GroupQuery
+from .pages import BrokenPolicy, Entry, pages_of
+from .verdicts import UNANSWERED, group_of, is_unanswered, judge
+
+
+class FirewallGroups(Feature):
+    """Firewall groups, policies and rules: a second filter beside the security groups."""
+
+    name = "fwaas_v2"
+    kinds = (FirewallGroup, FirewallPolicy, FirewallRule, GroupQuery, GroupAnswer)
+    functions = (PolicyLookup, EgressFilter, EgressCommit, IngressFilter, IngressCommit)
+    on_by_default = True
+
+    def port_data(self, port: BoundPort, state: StateView) -> Policies | None:
+        if is_unanswered(port.id, state):
+            state.warn(f"{UNANSWERED}, so only implicit traffic passes")
+            return Policies()
+        try:
+            if (group := group_of(port.id, state)) is None:
+                return None
+            outlines = {side: _outline(group, id_, state) for side, id_ in group.policies.items()}
+        except BrokenPolicy as error:
+            raise FlowError(str(error)) from None
+        if not group.admin_state_up:
+            state.warn(f"firewall group {group.id} is down, so only implicit traffic passes")
+            return Policies()
+        return Policies(**{str(side): outline for side, outline in outlines.items()})
+
+    def items(self, value: object, state: StateView) -> Iterator[Entry | Version]:
+        if not isinstance(value, FirewallPolicy):
+            return
+        names, fragmentable = [], set[tuple[int, int]]()
+        try:
+            for page in pages_of(value, partial(state.get, FirewallRule)):
+                names.append(page.name)
+                fragmentable.update(page.fragmentable())
+                yield from page.entries()
+        except BrokenPolicy as error:
+            state.warn(str(error))
+            yield Version(str(error))
+        else:
+            yield Version(Outline(tuple(names), frozenset(fragmentable)))
+
+    def explain(self, port: BoundPort, packet: Packet, state: StateView) -> Verdict | None:
+        return judge(port.id, packet, state)
+
+    def status(self, state: StateView) -> Iterator[str]:
+        counts = [len(state.all(kind)) for kind in (FirewallGroup, FirewallPolicy, FirewallRule)]
+        if any(counts):
+            yield "firewall groups: {}, policies: {}, rules: {}".format(*counts)
+        for group in state.all(FirewallGroup):
+            versions = (state.version(FirewallPolicy, id_) for id_ in group.policies.values())
+            if cause := group.fault or next((v for v in versions if isinstance(v, str)), None):
+                yield f"firewall group {group.id} is in ERROR, and its ports are closed: {cause}"
+
+
+def _outline(group: FirewallGroup, policy_id: str, state: StateView) -> Outline:
+    """A policy's version is its outline, or else the reason why it is broken."""
+    version = state.version(FirewallPolicy, policy_id)
+    if isinstance(version, str):
+        raise BrokenPolicy(f"firewall group {group.id} cannot be enforced: {version}")
+    if not isinstance(version, Outline):
+        state.warn(f"firewall policy {policy_id} is not in the switch yet, so it allows nothing")
+        return Outline()
+    return version
