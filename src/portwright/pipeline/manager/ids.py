@@ -4,6 +4,7 @@ A name keeps its number while any flow uses it, across restarts too. A number is
 after the switch has confirmed that those flows are gone.
 """
 
+import heapq
 from collections.abc import Hashable, Mapping
 from typing import TypeAlias
 
@@ -38,17 +39,26 @@ class Pool:
         self._numbers = numbers
         self._dense = dense
         self._next = numbers.start
+        # In a dense pool, a heap of the free numbers below `_next`.
+        self._gaps: list[int] = []
 
     def free_number(self, reserved: Mapping[int, str]) -> int:
         """A dense pool gives its lowest free number. Others go round, so that nothing that
         lingers in the datapath under an old number meets a new owner."""
         if len(self.names) + len(reserved) >= len(self._numbers):
             raise FlowError(f"all {len(self._numbers)} values of {self.name} are in use")
-        number = self._numbers.start if self._dense else self._next
+        if self._gaps:
+            return heapq.heappop(self._gaps)
+        number = self._next
         while number in self.names or number in reserved or number not in self._numbers:
             number = number + 1 if number in self._numbers else self._numbers.start
         self._next = number + 1
         return number
+
+    def give_back(self, number: int) -> None:
+        """Call it when a number that was held or reserved becomes free."""
+        if self._dense and self._numbers.start <= number < self._next:
+            heapq.heappush(self._gaps, number)
 
 
 class IdAllocator:
@@ -110,6 +120,9 @@ class IdAllocator:
 
     def abandon_unclaimed(self) -> None:
         self._journal.update(dict.fromkeys(self._unclaimed))
+        for (name, _), number in self._unclaimed.items():
+            if name in self._pools:
+                self._pools[name].give_back(number)
         self._unclaimed.clear()
         self._reserved.clear()
 
@@ -120,6 +133,7 @@ class IdAllocator:
             if not allocation.claims:
                 pool = allocation.pool
                 del pool.held[allocation.name], pool.names[allocation.number]
+                pool.give_back(allocation.number)
                 self._journal[pool.name, repr(allocation.name)] = None
                 if not pool.held and pool.name.startswith("seat:"):
                     del self._pools[pool.name]
