@@ -75,13 +75,15 @@ def test_a_guest_or_an_unknown_port_without_a_linux_bridge_bars_it():
     assert judge(Settings(), STATE, interfaces).objections == []
 
 
-def test_a_hybrid_trunk_can_go_back_with_a_warning_for_its_subport():
-    hybrid = {"vif_details": {"ovs_hybrid_plug": True}}
-    parent = replace(STATE.ports["a"], device_owner="compute:nova", **hybrid)
-    state = State([parent, replace(STATE.ports["c"], device_owner="trunk:subport", **hybrid)])
+def test_only_the_subport_of_a_hybrid_trunk_becomes_filtered_and_the_trunk_can_go_back():
+    plug = {"vif_details": {"ovs_hybrid_plug": True}}
+    parent = replace(STATE.ports["a"], device_owner="compute:nova", **plug)
+    state = State([parent, replace(STATE.ports["c"], device_owner="trunk:subport", **plug)])
     ends = [dataclasses.replace(end, type="patch") for end in plugged(a="tpi-a", c="spi-c")]
     verdict = judge(HYBRID, state, ends)
     assert (verdict.objections, ["spi-c" in line for line in verdict.warnings]) == ([], [True])
+    (line,) = (line for line in hybrid(Config(), state, ends, []) if "no Linux bridge" in line)
+    assert line.startswith("port c (spi-c)")
 
 
 def test_only_a_host_that_ran_without_a_firewall_goes_back_to_none():

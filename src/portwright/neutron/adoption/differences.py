@@ -79,7 +79,7 @@ def hybrid(
         port = state.ports.get(interface.iface_id or "")
         if port is None or port.trusted or not port.port_security_enabled:
             continue
-        if has_linux_bridge(interface):
+        if has_linux_bridge(interface, port):
             filtered.append(port)
         else:
             yield (

@@ -15,6 +15,7 @@ from portwright.agent.errors import AgentError
 from portwright.agent.retry import retry
 from portwright.agent.switch.requirements import too_old, why_unusable
 from portwright.agent.switch.uplink_ports import patch_name, tunnel_names
+from portwright.model import Port
 from portwright.neutron.config.stock import Settings
 from portwright.openflow import Connection, Message, ProtocolError, Rejected, Term
 from portwright.ovsdb import Bridge, Database, Interface, OvsdbError, appctl
@@ -81,9 +82,13 @@ class Survey:
         return found + (iptables.obstacles() if settings.hybrid else [])
 
 
-def has_linux_bridge(interface: Interface) -> bool:
-    """Nova gives this name to the switch's end of a hybrid port's veth pair."""
-    return interface.name.startswith("qvo")
+def has_linux_bridge(interface: Interface, port: Port | None = None) -> bool:
+    """A trunk's parent has its Linux bridge beyond a patch port, so its binding has to tell."""
+    if port is None or interface.type != "patch":
+        # Nova gives this name to the switch's end of a hybrid port's veth pair.
+        return interface.name.startswith("qvo")
+    is_guests = port.device_owner.startswith("compute:")
+    return is_guests and bool(port.vif_details.get("ovs_hybrid_plug"))
 
 
 def gate(*terms: Term) -> Message:

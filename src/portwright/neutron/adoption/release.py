@@ -15,7 +15,7 @@ from portwright.agent.errors import AgentError
 from portwright.agent.state.store import FILE_NAME, Store
 from portwright.agent.switch.queues import remove_own_queues
 from portwright.agent.switch.uplink_ports import patch_name, tunnel_names
-from portwright.model import Port, State
+from portwright.model import State
 from portwright.neutron.config.stock import Settings
 from portwright.openflow import fields
 from portwright.ovsdb import Database, Interface
@@ -53,7 +53,7 @@ def judge(settings: Settings, state: State, interfaces: Iterable[Interface]) -> 
             check.objections.append(
                 f"{name} would have no firewall; set firewall_driver = openvswitch"
             )
-        elif settings.filters and settings.hybrid and not _is_hybrid(interface, port):
+        elif settings.filters and settings.hybrid and not has_linux_bridge(interface, port):
             cause = f"{name} has no Linux bridge, so iptables_hybrid cannot filter it"
             # A service's port, such as Octavia's o-hm0, had none under the stock agent either.
             if port and port.device_owner and not port.device_owner.startswith("compute:"):
@@ -66,14 +66,6 @@ def judge(settings: Settings, state: State, interfaces: Iterable[Interface]) -> 
         if (edge := port.vif_details.get("vif_edge"))
     )
     return check
-
-
-def _is_hybrid(interface: Interface, port: Port | None) -> bool:
-    """A trunk's parent has its Linux bridge beyond a patch port, so its binding has to tell."""
-    if port is None or interface.type != "patch":
-        return has_linux_bridge(interface)
-    is_guests = port.device_owner.startswith("compute:")
-    return is_guests and bool(port.vif_details.get("ovs_hybrid_plug"))
 
 
 async def release(config: Config, settings: Settings) -> ReleaseCheck:
