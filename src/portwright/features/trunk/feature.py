@@ -6,96 +6,58 @@ ids, so to the pipeline they are ordinary devices. Names and ids are those of Ne
 so that a host can be adopted and released with its trunks.
 """
 
-import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from hashlib import sha256
-from typing import Annotated, Literal
-
-from msgspec import Meta, Struct
 
 from portwright.feature import Feature, StateView, SwitchPort
-from portwright.model import Id, Key, MacAddress, Object, Port
+from portwright.model import Port, key_of
 
-BRIDGE_PREFIX = "tbr-"
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-
-
-class SubPort(Struct, frozen=True, omit_defaults=True):
-    """A port that the guest reaches by one VLAN tag."""
-
-    port_id: Id
-    segmentation_id: Annotated[int, Meta(ge=1, le=4094)]
-    segmentation_type: Literal["vlan"] = "vlan"
-    mac_address: MacAddress | None = None
-
-
-class Trunk(Object, frozen=True):
-    """A parent port and its subports."""
-
-    section = "trunks"
-    noun = "trunk"
-    ignored = ("admin_state_up", "status")
-
-    port_id: Id
-    sub_ports: tuple[SubPort, ...] = ()
-
-    def __post_init__(self) -> None:
-        if len(self.id) > 10 and not _UUID.fullmatch(self.id):
-            raise ValueError(
-                "id: names the trunk's bridge, so it is a UUID or at most 10 characters"
-            )
-        tags = Counter(f"VLAN {sub.segmentation_id}" for sub in self.sub_ports)
-        ids = Counter(f"port '{sub.port_id}'" for sub in self.sub_ports)
-        for what, count in (tags + ids).items():
-            if count > 1:
-                raise ValueError(f"sub_ports: {what} is named twice")
-        if any(sub.port_id == self.port_id for sub in self.sub_ports):
-            raise ValueError("sub_ports: the parent cannot be its own subport")
-
-    def references(self) -> Mapping[Key, str]:
-        subports = {("ports", sub.port_id): "sub_ports" for sub in self.sub_ports}
-        return {("ports", self.port_id): "port_id", **subports}
-
-    @property
-    def bridge(self) -> str:
-        """The bridge that os-vif makes for the guest's device."""
-        return BRIDGE_PREFIX + self.id[:10]
+from .model import UUID, Subport, Trunk
 
 
 class Trunks(Feature):
     """Wires the parents and subports of trunks. It never makes or deletes a trunk's bridge."""
 
     name = "trunk"
-    kinds = (Trunk,)
+    kinds = (Trunk, Subport)
     on_by_default = True
     neutron = "portwright.features.trunk.neutron:TrunkAdapter"
     switch_port_prefixes = ("tpi-", "tpt-", "spi-", "spt-")
 
-    def resources(self, value: Trunk, state: StateView) -> Iterator[SwitchPort]:
-        if value.fault is not None:
-            state.warn(f"its subports are not wired: {value.fault}")
-        if (parent := state.get(Port, value.port_id)) is None or not state.is_local(parent):
-            return
-        yield from _pair("tp", parent.id, parent.mac_address, value.bridge, 0)
-        for sub in value.sub_ports if value.fault is None else ():
-            port = None if sub.mac_address else state.get(Port, sub.port_id)
-            mac = port.mac_address if port else sub.mac_address
-            yield from _pair("sp", sub.port_id, mac, value.bridge, sub.segmentation_id)
+    def resources(self, value: Trunk | Subport, state: StateView) -> Iterator[SwitchPort]:
+        if isinstance(value, Trunk):
+            if value.fault is not None:
+                state.warn(f"its subports are not wired: {value.fault}")
+            if (parent := state.get(Port, value.port_id)) and state.is_local(parent):
+                yield from _pair(value, value.port_id, 0, state)
+                for sub in value.sub_ports if value.fault is None else ():
+                    yield from _pair(
+                        value, sub.port_id, sub.segmentation_id, state, sub.mac_address
+                    )
+        elif value.fault is not None:
+            state.warn(f"it is not wired: {value.fault}")
+        elif trunk := state.get(Trunk, value.trunk_id):
+            # Under Neutron, a trunk is in the state only while its parent is on this host.
+            yield from _pair(trunk, value.id, value.segmentation_id, state)
 
     def status(self, state: StateView) -> Iterator[str]:
         for trunk in state.all(Trunk):
-            count = len(trunk.sub_ports)
+            count = len(trunk.sub_ports) + len(state.referring_to(key_of(trunk), Subport))
             yield f"{trunk.id} on {trunk.bridge}: parent {trunk.port_id}, subports: {count}"
 
 
-def _pair(prefix: str, port_id: str, mac: str | None, bridge: str, tag: int) -> list[SwitchPort]:
+def _pair(
+    trunk: Trunk, port_id: str, tag: int, state: StateView, mac: str | None = None
+) -> list[SwitchPort]:
+    """The parent has tag 0."""
     # Two long names often start alike, but two UUIDs do not.
-    fits = len(port_id) <= 11 or _UUID.fullmatch(port_id)
+    fits = len(port_id) <= 11 or UUID.fullmatch(port_id)
     short = (port_id if fits else sha256(port_id.encode()).hexdigest())[:11]
-    inner, outer = (f"{prefix}{end}-{short}" for end in "it")
+    inner, outer = (f"{'sp' if tag else 'tp'}{end}-{short}" for end in "it")
+    if mac is None and (port := state.get(Port, port_id)):
+        mac = port.mac_address
     ids = {"iface-id": port_id} | ({"attached-mac": mac} if mac else {})
     return [
-        SwitchPort(inner, "patch", None, {"peer": outer}, ids, only_with=bridge),
-        SwitchPort(outer, "patch", bridge, {"peer": inner}, ids, tag, only_with=bridge),
+        SwitchPort(inner, "patch", None, {"peer": outer}, ids, only_with=trunk.bridge),
+        SwitchPort(outer, "patch", trunk.bridge, {"peer": inner}, ids, tag, only_with=trunk.bridge),
     ]

@@ -1,11 +1,9 @@
-"""Trunks under Neutron: finding them, binding their subports, and reporting their status."""
+"""Trunks under Neutron: claiming their ports, and giving each trunk a task."""
 
 import asyncio
-import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from portwright.model import State, StateObject, salvage
+from portwright.model import StateObject, key_of, salvage
 from portwright.neutron.adapter import (
     Adapter,
     Context,
@@ -14,26 +12,18 @@ from portwright.neutron.adapter import (
     Lookup,
     PortChanged,
     Push,
-    Refused,
     Resource,
-    Unreachable,
+    Resync,
     active_binding,
-    retry,
     segment_on,
 )
 
-from .feature import BRIDGE_PREFIX, Trunk
-
-log = logging.getLogger(__name__)
-
-_SUBPORT = "trunk:subport"
-_WORKING = ("provider", "complete")
-# The server binds subports one by one, and a call must end before it times out.
-_BOUND_AT_ONCE = 10
+from .model import BRIDGE_PREFIX, SUBPORT_OWNER, Subport, Trunk
+from .reporter import TrunkReporter
 
 
 class TrunkAdapter(Adapter):
-    """Claims the parents and subports of trunks. A push only prompts it to fetch the trunk."""
+    """Claims the parents and subports of trunks. Its task stores the subports."""
 
     object_types = {"Trunk": "1.1", "SubPort": "1.0"}
     options = (("ovs", "trunk_enabled"),)
@@ -44,7 +34,7 @@ class TrunkAdapter(Adapter):
         return bool(self.stock["ovs", "trunk_enabled"])
 
     def bind(self, port: Resource, usual: HostBinding | None, plugged: bool) -> HostBinding | None:
-        if port.fields.get("device_owner") != _SUBPORT:
+        if port.fields.get("device_owner") != SUBPORT_OWNER:
             return usual if usual and _is_parent(usual) else None
         if usual is not None or not plugged:
             return usual
@@ -57,128 +47,73 @@ class TrunkAdapter(Adapter):
 
     def objects(self, port: LocalPort, neutron: Lookup) -> Iterator[StateObject]:
         if trunk := _trunk_of(port, neutron):
-            subports = []
-            for sub in sorted(trunk.fields.get("sub_ports") or (), key=lambda s: s["port_id"]):
-                found = neutron.get("Port", sub["port_id"])
-                given = {
-                    key: sub[key] for key in sub if key.startswith(("port_id", "segmentation"))
-                }
-                subports.append(given | (found.pick("mac_address") if found else {}))
-            raw = trunk.pick("id", "name", "project_id", "port_id") | {"sub_ports": subports}
-            yield salvage(Trunk.section, raw)
+            yield salvage(Trunk.section, trunk.pick("id", "name", "project_id", "port_id"))
 
     def reported_after(self, port: LocalPort, neutron: Lookup) -> list[str]:
         """Nova resumes the guest when its parent is up, and the guest may use a subport at once."""
         trunk = _trunk_of(port, neutron)
-        return _subport_ids(trunk) if trunk else []
-
-    def preflight(self, ports: Mapping[str, LocalPort], state: State) -> Iterator[str]:
-        if "hybrid" in str(self.stock["securitygroup", "firewall_driver"]).lower():
-            for id_, local in ports.items():
-                if local.port.device_owner == _SUBPORT and local.port.port_security_enabled:
-                    yield f"subport {id_} would be filtered, which iptables_hybrid does not do"
+        return [sub["port_id"] for sub in trunk.fields.get("sub_ports") or ()] if trunk else []
 
     async def run(self, context: Context) -> None:
-        # Each trunk has a task of its own, so that one with many subports delays no other.
-        reporters: dict[str, _Reporter] = {}
-        parent_of: dict[str, str] = {}
         async with asyncio.TaskGroup() as tasks:
+            trunks = _LocalTrunks(context, self.host, tasks)
             while True:
-                event = await context.next_event()
-                if isinstance(event, Push):
-                    pushed = event.resource
-                    context.refetch("Trunk", pushed.id or str(pushed.fields.get("trunk_id")))
-                elif not isinstance(event, PortChanged):
-                    for reporter in reporters.values():
-                        reporter.forget()
-                elif (port := context.ports.get(event.id)) and _is_parent(port.binding):
-                    if event.id not in reporters:
-                        reporter = reporters[event.id] = _Reporter(context, self.host, event.id)
-                        reporter.task = tasks.create_task(reporter.run())
-                    trunk = _trunk_of(port, context.neutron)
-                    parent_of |= dict.fromkeys(_subport_ids(trunk) if trunk else (), event.id)
-                    reporters[event.id].due.set()
-                elif event.id in reporters:
-                    reporters.pop(event.id).task.cancel()
-                    parent_of = {sub: to for sub, to in parent_of.items() if to != event.id}
-                elif (parent := parent_of.get(event.id)) in reporters:
-                    reporters[parent].due.set()
+                match await context.next_event():
+                    case Resync():
+                        await trunks.resync()
+                    case PortChanged(id_):
+                        await trunks.port_changed(id_)
+                    case Push(pushed) if pushed.type == "SubPort":
+                        trunks.subport_pushed(pushed)
 
 
-class _Reporter:
-    """Binds one trunk's subports to this host, and tells the server the trunk's status.
+class _LocalTrunks:
+    """The trunks whose parents are on this host. Each has a task, so none delays another."""
 
-    Only an agent makes a trunk ACTIVE, and each change to its subports takes that back. Only the
-    host with the parent's active binding does either, so a migration that is called off moves
-    nothing.
-    """
-
-    task: asyncio.Task[None]
-
-    def __init__(self, context: Context, host: str, parent_id: str) -> None:
-        self.due = asyncio.Event()
+    def __init__(self, context: Context, host: str, tasks: asyncio.TaskGroup) -> None:
         self._context = context
         self._host = host
-        self._parent_id = parent_id
-        self._asked: dict[str, int] = {}
-        self._reported: object = None
+        self._group = tasks
+        self._by_id: dict[str, TrunkReporter] = {}
+        self._by_parent: dict[str, tuple[TrunkReporter, asyncio.Task[None]]] = {}
 
-    def forget(self) -> None:
-        """The server may have missed what it was told."""
-        self._asked, self._reported = {}, None
+    async def resync(self) -> None:
+        """An adoption waits for this, as it removes the pairs of subports that are not stored."""
+        for reporter in self._by_id.values():
+            reporter.forget()
+        for id_ in [*self._context.ports, *self._by_parent]:
+            await self.port_changed(id_)
+        state = self._context.state
+        trunks, subports = state.of_kind(Trunk.section), state.of_kind(Subport.section)
+        orphans = [key_of(sub) for sub in subports.values() if sub.trunk_id not in trunks]
+        await self._context.submit(remove=orphans)
 
-    async def run(self) -> None:
-        def failed(error: BaseException) -> None:
-            log.warning("the trunk of port %s cannot be reported: %s", self._parent_id, error)
+    def subport_pushed(self, pushed: Resource) -> None:
+        if reporter := self._by_id.get(str(pushed.fields.get("trunk_id"))):
+            reporter.subport_pushed(str(pushed.fields.get("port_id")))
 
-        while await self.due.wait():
-            self.due.clear()
-            await retry(self._step, (Unreachable, Refused), on_failure=failed)
-
-    async def _step(self) -> None:
+    async def port_changed(self, id_: str) -> None:
         context = self._context
-        parent = context.ports.get(self._parent_id)
-        trunk = parent and _trunk_of(parent, context.neutron)
-        works = context.phase(self._parent_id) in _WORKING
-        if not (parent and trunk and works and parent.binding.active_host == self._host):
-            self.forget()
+        subport = context.state.of_kind(Subport.section).get(id_)
+        if subport and (reporter := self._by_id.get(subport.trunk_id)):
+            reporter.port_changed(id_)
+        port = context.ports.get(id_)
+        trunk = _trunk_of(port, context.neutron) if port else None
+        if id_ in self._by_parent and (not trunk or trunk.id != self._by_parent[id_][0].id):
+            await self._end(*self._by_parent.pop(id_))
+        if trunk is None:
             return
-        subports = [context.neutron.get("Port", id_) for id_ in _subport_ids(trunk)]
-        if unbound := [port for port in subports if port and self._needs_binding(port)]:
-            await self._bind(trunk, unbound[:_BOUND_AT_ONCE])
-            self.due.set()
-            return
-        status = self._status(trunk)
-        report = status, trunk.revision, parent.resource.revision
-        if status is not None and report != self._reported:
-            await self._call("update_trunk_status", trunk_id=trunk.id, status=status)
-            self._reported = report
+        if (reporter := self._by_id.get(trunk.id)) is None:
+            reporter = self._by_id[trunk.id] = TrunkReporter(context, self._host, trunk)
+            await reporter.members.start(trunk)
+            self._by_parent[id_] = reporter, self._group.create_task(reporter.run())
+        reporter.members.compare(trunk)
+        reporter.port_changed(id_)
 
-    def _needs_binding(self, port: Resource) -> bool:
-        is_here = active_binding(port).get("host") == self._host
-        is_bound = is_here and port.fields.get("device_owner") == _SUBPORT
-        return not is_bound and self._asked.get(port.id) != port.revision
-
-    async def _bind(self, trunk: Resource, ports: list[Resource]) -> None:
-        self._reported = None
-        subports = [{"trunk_id": trunk.id, "port_id": port.id} for port in ports]
-        answer = await self._call("update_subport_bindings", subports=subports)
-        # The server gives up at the first port that fails, so the rest have not been tried.
-        bound = len(answer.get(trunk.id, ())) == len(ports)
-        self._asked |= {port.id: port.revision for port in (ports if bound else ports[:1])}
-
-    def _status(self, trunk: Resource) -> str | None:
-        """None while subports are still on their way."""
-        phases = {self._context.phase(id_) for id_ in _subport_ids(trunk)}
-        stored = self._context.state.get((Trunk.section, trunk.id))
-        if stored is not None and stored.fault is not None:
-            return "ERROR"
-        if "error" in phases:
-            return "DEGRADED"
-        return "ACTIVE" if phases <= {*_WORKING, "down"} else None
-
-    async def _call(self, method: str, **arguments: Any) -> Any:
-        return await self._context.call("trunk", method, "1.0", "trunk", **arguments)
+    async def _end(self, reporter: TrunkReporter, task: asyncio.Task[None]) -> None:
+        task.cancel()
+        del self._by_id[reporter.id]
+        await reporter.members.end()
 
 
 def _is_parent(binding: HostBinding) -> bool:
@@ -189,7 +124,3 @@ def _is_parent(binding: HostBinding) -> bool:
 def _trunk_of(port: LocalPort, neutron: Lookup) -> Resource | None:
     found = neutron.find("Trunk", "port_id", port.port.id) if _is_parent(port.binding) else ()
     return next(iter(found), None)
-
-
-def _subport_ids(trunk: Resource) -> list[str]:
-    return [sub["port_id"] for sub in trunk.fields.get("sub_ports") or ()]

@@ -96,6 +96,10 @@ class Context(Protocol):
     async def submit(self, put: Iterable[StateObject] = (), remove: Iterable[Key] = ()) -> None:
         """Stores and removes objects of the feature's kinds, other than the adapter's `kinds`."""
 
+    def expect_binding(self, port_id: str, *, expected: bool) -> None:
+        """Says that the task will have Neutron bind this port here. While it is unbound, it is
+        wired all the same if it has a device and its network has only one segment."""
+
     def refetch(self, type_: str, id_: str) -> None:
         """Has an object that hooks have read fetched again, for a change that is not pushed."""
 

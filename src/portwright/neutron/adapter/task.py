@@ -142,6 +142,10 @@ class AdapterTask:
 
         await self._engine.submit(change, check=False)
 
+    def expect_binding(self, port_id: str, *, expected: bool) -> None:
+        self._desired.expect_binding(port_id, expected=expected)
+        self._wake()
+
     def refetch(self, type_: str, id_: str) -> None:
         self._desired.cache.invalidate_object(type_, id_)
         self._wake()

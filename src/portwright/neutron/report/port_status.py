@@ -206,7 +206,12 @@ class Reporter:
         return record.phase if record else None
 
     def _is_held(self, id_: str) -> bool:
-        if all(self._phase(o) not in (None, "waiting") for o in self._desired.reported_after(id_)):
+        def is_ready(other: str) -> bool:
+            return self._phase(other) not in (None, "waiting") and self._desired.is_reportable(
+                other
+            )
+
+        if all(map(is_ready, self._desired.reported_after(id_))):
             self._held.pop(id_, None)
         elif id_ not in self._held:
             self._held[id_] = time.monotonic() + _LONGEST_HOLD

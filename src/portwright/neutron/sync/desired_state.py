@@ -46,7 +46,7 @@ from .cache import ResourceCache
 from .groups import Groups
 from .members import NewMembers
 from .needs import Needs
-from .port_binding import LocalPort, binding_on, is_rebinding, names_host
+from .port_binding import LocalPort, binding_on, is_rebinding, names_host, provisional_binding
 from .segments import Segments
 from .translate import MALFORMED, with_fault
 
@@ -82,6 +82,7 @@ class DesiredState:
         self._operator_allows = False
         self._devices: set[str] = set()
         self._new_devices: set[str] = set()
+        self._expected: set[str] = set()
         # Each local port in its newest form, and in the form that the engine may have.
         self._bound: dict[str, LocalPort] = {}
         self._published: dict[str, LocalPort] = {}
@@ -121,8 +122,9 @@ class DesiredState:
         return id_ in self._devices
 
     def is_reportable(self, id_: str) -> bool:
-        """Whether the port's provider rules have arrived, or are no longer waited for."""
-        return id_ not in self._unreportable
+        """Whether the port is bound, and its provider rules have arrived or are not waited for."""
+        local = self._published.get(id_)
+        return id_ not in self._unreportable and not (local and local.binding.provisional)
 
     def reported_after(self, id_: str) -> list[str]:
         results = self._adapted.get(id_, {}).values()
@@ -144,6 +146,11 @@ class DesiredState:
         # Neutron announces no inactive binding, so a device may be the first sign of one.
         if present and port_id not in self._bound:
             self._new_devices.add(port_id)
+
+    def expect_binding(self, port_id: str, *, expected: bool) -> None:
+        """An unbound port that is expected here is wired as soon as it has a device."""
+        (self._expected.add if expected else self._expected.discard)(port_id)
+        self._stale.add(_Owner("port", port_id))
 
     def push(self, resource: Resource, *, deleted: bool) -> None:
         self.cache.push(resource, deleted=deleted)
@@ -272,6 +279,8 @@ class DesiredState:
             self._dirty.add(("ports", id_))
         ports = [each.port for each in (local, self._published.get(id_)) if each]
         own = [Query(PORT, id_)] if is_ours or local else []
+        if resource and is_ours and id_ in self._expected:
+            own.append(Query(NETWORK, str(resource.fields.get("network_id"))))
         self._reads.replace(owner, [*own, *(Query(NETWORK, port.network_id) for port in ports)])
         self._fetched_groups.replace(owner, (g for port in ports for g in port.security_groups))
         if local is not old:
@@ -284,6 +293,9 @@ class DesiredState:
             if usual is None and old is not None and is_rebinding(resource):
                 usual = old.binding
             claim = self._adapters.bind(resource, usual, plugged)
+            if claim is None and plugged and resource.id in self._expected:
+                network = self.cache.get(NETWORK, resource.fields["network_id"])
+                claim = provisional_binding(resource, network)
             if (binding := claim or usual) is None:
                 return None
             port = translate.local_port(resource, binding, self._config, claimed=bool(claim))

@@ -15,13 +15,14 @@ class HostBinding:
 
     `fields` are those of a PortBinding: vnic_type, vif_type, vif_details and profile. Without a
     `segment`, the binding has failed. `active_host` has the port's active binding. A port that is
-    `arriving` is migrating to this host.
+    `arriving` is migrating to this host. A `provisional` binding is our own forecast of Neutron's.
     """
 
     fields: Fields
     segment: Fields | None
     active_host: str
     arriving: bool = False
+    provisional: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +78,17 @@ def binding_on(port: Resource, host: str, *, plugged: bool) -> HostBinding | Non
     if plugged and active_host == host and active.get("vif_type") == "binding_failed":
         return HostBinding(active, None, active_host)
     return None
+
+
+def provisional_binding(port: Resource, network: Resource | None) -> HostBinding | None:
+    """How Neutron will bind an unbound port here, if its network leaves no choice of segment."""
+    active, segments = active_binding(port), network.fields.get("segments") if network else None
+    is_unbound = active.get("vif_type") == "unbound" and active.get("vnic_type") == "normal"
+    # Such an owner would exempt the port from its filters, and the binding may replace it.
+    is_trusted = str(port.fields.get("device_owner")).startswith("network:")
+    if not is_unbound or is_trusted or not segments or len(segments) > 1:
+        return None
+    return HostBinding({}, segments[0], "", provisional=True)
 
 
 def segment_on(port: Resource, host: str) -> Fields | None:
