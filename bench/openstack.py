@@ -10,6 +10,7 @@ from lab import PORTWRIGHT, STOCK, Cloud
 from lab.processes import program
 
 from .openstack_runs import cold, handover, plugging
+from .openstack_trunk import trunk
 from .report import cores, number, write_into
 
 _PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
@@ -19,6 +20,7 @@ _MEASURES = {
     "active": "ACTIVE (s)",
     "deleted": "A deleted rule ends (s)",
     "restart": "The server's CPU for a restart (s)",
+    "passing": "All subports pass traffic (s)",
     "leaked": "Denied packets that passed",
 }
 _AT_ONCE, _AFTER_REST = "at-once", "after-rest"
@@ -37,7 +39,8 @@ _TARGETS = {
 # than under the stock agent the last rule is in force.
 _FEW, _MANY, _COLD_GROWTH, _COLD_SOONER = 10, 3000, {"offer": 2, "active": 5}, 6
 _COLD_REPEATS = 3
-_PARTS = ("cold", _AT_ONCE, _AFTER_REST, "handover")
+_SUBPORTS, _TRUNK_SOONER = 50, 3
+_PARTS = ("cold", _AT_ONCE, _AFTER_REST, "trunk", "handover")
 _MISSED = "**missed**"
 
 
@@ -49,12 +52,15 @@ def main() -> None:
     parser.add_argument(
         "--cold-rules", type=int, nargs="+", default=[_FEW, _MANY, 10_000], metavar="N"
     )
+    parser.add_argument("--subports", type=int, default=_SUBPORTS, metavar="N", help="1 to 4,094")
     parser.add_argument("--restart", action="store_true", help="restart each agent after its rest")
     parser.add_argument("--write", action="store_true", help=f"put the tables into {_PAGE.name}")
     options = parser.parse_args()
     sizes = [options.rules, *options.cold_rules]
     if min(options.ports) < 1 or not 2 <= min(sizes) <= max(sizes) <= 20_000:
         parser.error("it takes at least one port, and from 2 to 20,000 rules")
+    if not 1 <= options.subports <= 4094:
+        parser.error("a trunk takes from 1 to 4,094 subports")
     chosen = {*options.only, *((_AT_ONCE, _AFTER_REST) if "binding" in options.only else ())}
     load, missed = os.getloadavg()[0], False
     with Cloud() as cloud:
@@ -64,6 +70,7 @@ def main() -> None:
             _AFTER_REST: _binding(
                 cloud, _AFTER_REST, options.ports, options.rules, options.restart
             ),
+            "trunk": _trunk(cloud, options.subports),
             "handover": _handover(cloud),
         }
         for name in filter(chosen.__contains__, parts):
@@ -105,6 +112,16 @@ def _binding(
         for key in filter(ours.__contains__, _MEASURES):
             goal = _TARGETS.get((plugged, key, ports)) if rules == 1000 else None
             yield _row(f"{ports} ports, {rules:,} rules", *_cells(key, stock[key], ours[key], goal))
+
+
+def _trunk(cloud: Cloud, subports: int) -> Iterator[str]:
+    stock, ours = (trunk(cloud, agent, subports) for agent in (STOCK, PORTWRIGHT))
+    goal = _TRUNK_SOONER if subports == _SUBPORTS else None
+    yield from _heading("Case")
+    for case in ours:
+        for key in ours[case]:
+            cells = _cells(key, stock[case][key], ours[case][key], goal)
+            yield _row(f"{subports} subports, {case}", *cells)
 
 
 def _heading(case: str) -> Iterator[str]:
