@@ -89,6 +89,29 @@ def test_a_flooded_port_does_not_silence_another(host):
     assert ports.count("c") == 1
 
 
+def test_an_invalid_log_harms_only_itself_and_shows_on_its_port(host):
+    set_logs(host, {"id": "good", "target_id": "b", "event": "ACCEPT"})
+    invalid = {"logs": [{"id": "odd", "target_id": "b", "event": "SOME"}]}
+    host.agent.request("POST", "/v1/apply?wait=1&salvage=1", invalid)
+    host.settle()
+    assert host.reached("a", "b", source_port=5006) == {"b"}
+    assert logged(host, 5006) == [("ACCEPT", "", "['good']", "b")]
+    assert "log odd logs nothing" in host.agent.port("b")["warnings"][0]
+
+
+def test_without_a_file_the_lines_reach_the_agents_log_at_any_level():
+    """LP 1781372."""
+    with lab(settings='log_level = "error"') as host:
+        set_logs(host, {"id": "all", "target_id": "b"})
+        numbers = iter(range(5000, 60_000))
+
+        def is_logged():
+            assert host.reached("a", "b", source_port=next(numbers)) == {"b"}
+            return "action=ACCEPT" in host.agent.log
+
+        wait_until(is_logged, "a line")
+
+
 def test_the_stock_settings_become_the_features():
     section = {"rate_limit": 5000, "local_output_log_base": "/var/log/sg.log"}
     setup = setup_of(extensions="log", sections={"network_log": section})

@@ -304,3 +304,19 @@ def test_guests_on_two_hosts_connect_as_their_remote_groups_allow(sandbox):
         with cable(*ends):
             assert guests["a"].connects(B.ip, 22, timeout=30)
             assert not guests["c"].connects(B.ip, 22, timeout=1)
+
+
+def test_a_multicast_stream_needs_no_querier_and_a_guests_report_reaches_the_wire():
+    """LP 1884723. Only the dummy datapath's clock can be moved on."""
+    channel = frames.multicast("239.1.1.1")
+    report = frames.ip(A, channel, 2, bytes.fromhex("1600f9fc ef010101"))
+    with Sandbox(rootless=True) as box:
+        wire = add_physical(box)
+        config = f"{MAPPED}[firewall]\nfilter_multicast = false\n"
+        _, (a,) = start(box, config, [network("net", "flat")], [port("a", A, groups=["out"])])
+
+        assert box.delivered(a, report) == {wire}
+        assert box.delivered(wire, frames.udp(FAR, channel, 5004)) == {a}
+        box.appctl("time/warp", "360000")
+        box.settle()
+        assert box.delivered(wire, frames.udp(FAR, channel, 5004)) == {a}

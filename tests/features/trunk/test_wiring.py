@@ -3,6 +3,7 @@
 import pytest
 
 from portwright.testing import AgentError, Endpoint, frames, wait_until
+from tests.support.faults import wait_until_equal
 
 NAMES = ("parent", "sub-a", "sub-b", "peer", "peer-a")
 PARENT, SUB_A, SUB_B, PEER, PEER_A = ENDS = [
@@ -73,8 +74,50 @@ def test_each_vlan_is_a_port_with_its_own_network_and_rules(host):
     assert frame[12:16] == b"\x81\x00\x00\x0a"
 
 
+def test_explain_and_verify_take_a_subport_for_a_port_like_any_other(host):
+    for number, expected in ((7, "allow"), (8, "deny")):
+        question = {"port": "sub-a", "direction": "egress", "protocol": "udp", "dst_port": number}
+        more = {"remote": PEER_A.ip, "trace": True}
+        answer = host.agent.request("POST", "/v1/explain", question | more)
+        assert answer["verdict"] == answer["trace"]["verdict"] == expected
+    wait_until_equal(host.agent)
+
+
+def test_a_subports_rules_hold_behind_a_hybrid_parents_linux_bridge(host):
+    """LP 1669074."""
+    box = host.box
+    host.guest.unplug()
+    box.namespace.ip(
+        [
+            "link add qbr up type bridge ageing_time 0 mcast_snooping 0",
+            "link add qvb up master qbr type veth peer name qvo",
+            "link set qvo up",
+            f"link set {host.guest.name} master qbr",
+        ]
+    )
+    box.vsctl("add-port", BRIDGE, "qvo")
+
+    def arrivals():
+        # A barrier does not follow frames through a Linux bridge, but they keep their order.
+        for number in (8, 7):
+            host.guest.send(frames.vlan(frames.udp(SUB_A, PEER_A, number), 10))
+        return host.peer_a.receive(0.1)
+
+    assert wait_until(arrivals, "the allowed frame") == frames.udp(SUB_A, PEER_A, 7)
+
+
+def test_a_subport_has_a_qos_policy_of_its_own(host):
+    desired = state(sub_a=10, sub_b=20)
+    desired["ports"][2]["qos_policy_id"] = "marks"
+    rules = [{"type": "dscp_marking", "dscp_mark": 26}]
+    host.agent.apply(desired | {"qos_policies": [{"id": "marks", "rules": rules}]})
+    host.box.settle()
+    sent = frames.udp(PARENT, PEER, 7), frames.vlan(frames.udp(SUB_B, PEER, 7), 20)
+    assert [frame[15] >> 2 for frame in host.box.exchange(host.guest, sent)[host.peer]] == [0, 26]
+
+
 def test_a_bridge_that_goes_takes_its_ends_along_and_a_new_one_gets_them_back(host):
-    """LP 1869244, 2095000: a hard reboot deletes the whole bridge and makes it again."""
+    """LP 1869244, 1807239, 2095000: a hard reboot deletes the whole bridge and makes it again."""
     host.box.vsctl("del-br", BRIDGE)
     wait_until(lambda: not host.ends(), "the ends to go")
     host.agent.wait_for("sub-a", "waiting")

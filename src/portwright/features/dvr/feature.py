@@ -49,3 +49,9 @@ def _attached(port: BoundPort, state: StateView) -> Iterator[Attached]:
             yield Attached(
                 parse_prefix(subnet.cidr), address, fixed.ip_address == subnet.gateway_ip
             )
+    for subnet in subnets:
+        if subnet.fault is not None:
+            state.warn(
+                f"frames that other hosts route into subnet {subnet.id} keep their DVR MAC as "
+                f"the source: {subnet.fault}"
+            )
