@@ -118,10 +118,8 @@ def test_an_unbound_port_that_is_no_subport_stays_closed(box):
         box.add_wire("s2")
         async with agent(box, server) as engine:
             await until(lambda: "s2" in engine.state.ports and "parent" in server.up)
-            assert (phase(engine, "s1") in ("provider", "complete"), phase(engine, "s2")) == (
-                True,
-                None,
-            )
+            await until(lambda: phase(engine, "s1") == "complete")
+            assert (phase(engine, "s2"), vlans_reached(box, 1)) == (None, [1])
 
     asyncio.run(scenario())
 
@@ -138,7 +136,7 @@ def test_pushes_that_are_late_or_lost_leave_the_subports_as_the_server_has_them(
             # The new holder of a VLAN is heard of, and the leaving of its last one is not.
             server.remove(3, heard=False)
             server.add(4, vlan=3)
-            await has_status(server, "ACTIVE")
+            await until(lambda: phase(engine, "s4") == "complete")
             await until(lambda: {phase(engine, "s1"), phase(engine, "s3")} == {"waiting"})
             assert [vlans_reached(box, number) for number in (1, 2, 3, 4)] == [[], [2], [], [3]]
 
@@ -157,11 +155,15 @@ def test_pushes_that_are_late_or_lost_leave_the_subports_as_the_server_has_them(
 def test_a_restart_keeps_the_pairs_and_follows_what_changed_meanwhile(box):
     """LP 1623708, LP 1649887."""
 
+    def row():
+        return box.vsctl("get", "Interface", "spi-s1", "_uuid", "external_ids")
+
     async def scenario():
         server = server_with(1, 2)
         async with agent(box, server):
             await has_status(server, "ACTIVE")
-        kept = box.vsctl("get", "Interface", "spi-s1", "_uuid", "external_ids:attached-mac")
+            await until(lambda: address(1).mac in row())
+        kept = row()
         server.topics.clear()
         server.remove(2)
         server.add(3)
@@ -169,7 +171,7 @@ def test_a_restart_keeps_the_pairs_and_follows_what_changed_meanwhile(box):
             await has_status(server, "ACTIVE")
             await until(lambda: phase(engine, "s2") == "waiting")
             assert (vlans_reached(box, 1, 2, 3), set(server.bound)) == ([1, 3], {"s3"})
-        assert box.vsctl("get", "Interface", "spi-s1", "_uuid", "external_ids:attached-mac") == kept
+        assert row() == kept
 
     asyncio.run(scenario())
 
