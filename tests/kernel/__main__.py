@@ -20,6 +20,8 @@ SUITE = [
     *("tests/pipeline/test_actions.py", "tests/pipeline/test_together.py"),
     *("tests/agent/dataplane/test_tunnels.py", "tests/agent/switch/test_stale_devices.py"),
 ]
+# The agent reopens devices only on the userspace datapath, since the kernel's does that by itself.
+USERSPACE_ONLY = "tests/agent/switch/test_stale_devices.py::test_an_agent_that_was_killed_halfway"
 MODULES = (
     *("virtio_pci", "9p", "9pnet_virtio", "overlay", "crc32c_generic"),
     *("openvswitch", "nf_conntrack_netlink", "veth", "tun", "8021q"),
@@ -58,7 +60,7 @@ def main():
     pytest = [
         *("env", *(f"{name}={value}" for name, value in environment.items())),
         *(sys.executable, "-m", "pytest", "-v", "--color=no", "--timeout=1800", "-m", "not slow"),
-        *("-p", "tests.kernel.prompt", "--tb=short", "--no-summary"),
+        *("-p", "tests.kernel.prompt", "--tb=short", "--no-summary", "--deselect", USERSPACE_ONLY),
         *("-o", f"testpaths={' '.join(SUITE)}", *sys.argv[1:]),
     ]
     steps = f"cd {shlex.quote(str(ROOT))}", shlex.join(pytest), f"echo {VERDICT}$?"
