@@ -10,12 +10,13 @@ import argparse
 import random
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPException
 
 from portwright.testing import Sandbox, frames, wait_until
+from tests.agent.chaos_features import CARRIED, Features
 from tests.support import faults
 from tests.support.host import Host
 from tests.support.states import (
@@ -34,7 +35,7 @@ from tests.support.states import (
 )
 
 VISITORS = {f"v{number}": number for number in range(10, 18)}
-_RATE = 100
+_RATE, _FEATURE_RATE = 100, 30
 _CHECK_EVERY = 20
 # Frames that may be queued at the switch when it dies.
 _IN_FLIGHT = 25
@@ -45,14 +46,19 @@ class Chaos:
 
     def __init__(self, box, seed):
         self.box, self.chance = box, random.Random(seed)
-        self.host = Host(box, "--deferred-rate", 20_000, ports=("a", "b", "c", "router", *VISITORS))
+        self.features = Features(box, self.chance)
+        ports = "a", "b", "c", "router", "collector", *VISITORS
+        self.host = Host(box, "--deferred-rate", 20_000, config=self.features.config, ports=ports)
         self.agent, self.wires = self.host.agent, self.host.wires
-        self.plugged, self.objects = set(VISITORS), {}
-        self.counts, self.excused = Counter(), {"requests": [], "replies": []}
+        self.plugged, self.objects, self.history = set(VISITORS), {}, []
+        self.counts, self.excused = Counter(), defaultdict(list)
         self.remember(router(), *faults.serving(), *self.changing_objects())
         self.remember(*map(self.visitor, VISITORS))
         self.host.load_state(self.state)
         faults.assert_serves(self.host)
+        self.agent.apply(self.remember(*self.features.objects()))
+        self.agent.wait_for("sub", "complete")
+        self.host.settle()
         functions = self.agent.request("GET", "/v1/pipeline")["functions"]
         self.tables = [table for function in functions for table in function["tables"]]
 
@@ -60,11 +66,11 @@ class Chaos:
 
     @property
     def state(self):
-        return state(*self.objects.values())
+        return state(CARRIED, *self.objects.values())
 
     def remember(self, *objects):
         self.objects |= {(kind, value["id"]): (kind, value) for kind, value in objects}
-        return state(*objects)
+        return state(CARRIED, *objects)
 
     def rules(self):
         """Each holds an allow that only a deny keeps from admitting the stream to UDP 23."""
@@ -153,6 +159,7 @@ class Chaos:
         self.change_rules()
         with self.outage():
             self.box.restart_vswitchd()
+            self.features.switch_restarted()
             if self.chance.random() < 0.3:
                 self.agent.kill()
                 self.agent.start()
@@ -179,9 +186,8 @@ class Chaos:
         yield
         faults.wait_until_equal(self.agent)
         self.box.settle()
-        requests = self.allowed["requests"]
-        arrived = requests.arrived
-        wait_until(lambda: requests.arrived > arrived + 2, "the connection to be made again")
+        goals = {stream: stream.arrived + 3 for stream in self.allowed.values()}
+        wait_until(lambda: all(s.arrived >= n for s, n in goals.items()), "the streams to resume")
         for name, stream in self.allowed.items():
             self.excused[name].append(range(starts[name], stream.sent + 1))
 
@@ -198,6 +204,8 @@ class Chaos:
             self.restart_ovsdb: 2,
             self.restart_vswitchd: 2,
             self.edit_flows: 6,
+            self.features.watch_anew: 3,
+            **dict.fromkeys(self.features.changes, 4),
         }
         script = [*weights, *self.chance.choices([*weights], [*weights.values()], k=events)][
             :events
@@ -206,18 +214,26 @@ class Chaos:
         with self.streams():
             for number, event in enumerate(script, 1):
                 self.counts[event.__name__] += 1
-                event()
+                self.note(event.__name__)
+                if changed := event():
+                    self.apply(changed)
                 if number % _CHECK_EVERY == 0:
                     self.check()
                     say(f"{number} events")
             self.check()
         return self.judge()
 
+    def note(self, what):
+        """Remembers how far each stream was, so that a lost frame can be put down to an event."""
+        self.history.append((what, {name: stream.sent for name, stream in self.allowed.items()}))
+
     def check(self):
+        self.note("check")
         assert not any(stream.arrived for stream in self.denied.values()), self.passed()
         wait_until(lambda: self.agent.status()["switch"]["database"], "the database")
         self.host.settle()
         faults.wait_until_equal(self.agent)
+        self.features.check(self.host)
 
     def passed(self):
         return {name: stream.arrived for name, stream in self.denied.items()}
@@ -244,6 +260,14 @@ class Chaos:
                 "to a visitor": stream("a", "v10", to_23(visitor)),
                 "forged by a visitor": stream("v11", "b", faults.request),
             }
+            for streams, plans in (
+                (self.allowed, self.features.allowed(wires)),
+                (self.denied, self.features.denied(wires)),
+            ):
+                for name, plan in plans.items():
+                    made = self.box.stream(*plan, _FEATURE_RATE, 10_000_000)
+                    streams[name] = stack.enter_context(made)
+            stack.callback(self.features.stop_watching)
             yield
 
     def judge(self):
@@ -251,7 +275,9 @@ class Chaos:
         summary = {"events": dict(self.counts), "allowed frames": 0, "of them in outages": 0}
         for name, stream in self.allowed.items():
             excused = {number for outage in self.excused[name] for number in outage}
-            assert sorted(set(stream.lost) - excused) == [], (name, self.excused[name])
+            if lost := sorted(set(stream.lost) - excused):
+                before = [(what, at[name]) for what, at in self.history if at[name] <= lost[0]]
+                raise AssertionError(f"{name}: lost {lost} after {before[-3:]}")
             summary["allowed frames"] += stream.sent
             summary["of them in outages"] += len(excused)
         summary["denied frames"] = sum(stream.sent for stream in self.denied.values())

@@ -37,9 +37,13 @@ class Host:
     def _knows_every_device(self):
         status = self.agent.status()
         listing = self.box.vsctl(
-            "--format=json", "--columns=ofport,external_ids", "list", "Interface"
+            "--format=json", "--columns=name,ofport,external_ids", "list", "Interface"
         )
-        rows = ((dict(ids[1]).get("iface-id"), n) for n, ids in json.loads(listing)["data"])
+        rows = (
+            (dict(ids[1]).get("iface-id"), n)
+            for name, n, ids in json.loads(listing)["data"]
+            if not name.startswith(("tpt-", "spt-"))  # These ends are on a trunk's own bridge.
+        )
         plugged = {(id_, n) for id_, n in rows if id_ not in (None, *status["unknown_devices"])}
         return plugged == {(p["id"], p["ofport"]) for p in status["ports"] if p["ofport"]}
 

@@ -17,16 +17,22 @@ def add_physical(box, name="br-ex"):
 def add_underlay(box, own=HERE, peers=(PEER, OTHER_PEER)):
     wire = add_physical(box, "br-phy")
     box.vsctl("set", "Bridge", "br-phy", f'other_config:hwaddr="{own.mac}"')
+    route_underlay(box, own, peers)
+    return wire
+
+
+def route_underlay(box, own=HERE, peers=(PEER, OTHER_PEER)):
+    """Sets what a restart of the switch forgets."""
     box.ofctl("add-flow", "br-phy", "actions=normal")
     if box.datapath == "dummy":
         box.appctl("netdev-dummy/ip4addr", "br-phy", f"{own.ip}/24")
     else:
-        box.run("ip", "address", "add", f"{own.ip}/24", "dev", "br-phy")
+        box.run("ip", "address", "replace", f"{own.ip}/24", "dev", "br-phy")
         box.run("ip", "link", "set", "br-phy", "up")
     if box.datapath == "system":
         for peer in peers:
             box.run("ip", "neighbour", "replace", peer.ip, "lladdr", peer.mac, "dev", "br-phy")
-        return wire
+        return
 
     def routed():
         try:
@@ -37,7 +43,6 @@ def add_underlay(box, own=HERE, peers=(PEER, OTHER_PEER)):
     wait_until(routed, "the switch to see its address")
     for peer in peers:
         box.appctl("tnl/neigh/set", "br-phy", peer.ip, peer.mac)
-    return wire
 
 
 def tunnelled(frame, vni=7, source=PEER):
