@@ -110,5 +110,8 @@ picture: tools venv
 tools:
 	@scripts/system-packages sandbox
 
+# pip compiles what it installs, but not an editable install. Under PYTHONDONTWRITEBYTECODE, each of
+# the tests' many agents and commands would then compile the source again.
 venv:
 	@PYTHON="$(PYTHON)" scripts/venv
+	@$(BIN)/python -m compileall -q src packages

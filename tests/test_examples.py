@@ -20,6 +20,7 @@ def source_of(name, examples=ROOT / "examples"):
     return examples / name / f"{name.replace('-', '_')}.py"
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_examples_install_beside_the_wheel_and_act_on_real_packets(tmp_path):
     examples = shutil.copytree(ROOT / "examples", tmp_path / "examples")
