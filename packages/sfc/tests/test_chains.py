@@ -154,8 +154,8 @@ class Hosts:
         assert len(numbers) == len(sent) == sum(map(len, arrived.values()))
         return numbers
 
-    def status(self):
-        return next(f["lines"] for f in self.agent.status()["features"] if f["name"] == "sfc")
+    def problems(self):
+        return next(f["problems"] for f in self.agent.status()["features"] if f["name"] == "sfc")
 
     def explain(self, number=OPEN):
         flags = "--direction", "egress", "--protocol", "udp", "--remote", SERVER.ip, "--json"
@@ -283,7 +283,7 @@ def test_a_broken_chain_drops_only_its_own_packets_and_says_why(host, section, i
     host.use(changed(chain("a", "b", symmetric=True, **ports(OPEN, OPEN)), section, id_, **fields))
     assert host.way(request()) == host.way(request(REFUSED)) == []
     assert host.way(request(UNCHAINED)) == ["server"]
-    assert cause in host.status()[1] and cause in host.agent.port("client")["warnings"][0]
+    assert cause in host.problems()[0] and cause in host.agent.port("client")["warnings"][0]
 
 
 @pytest.mark.parametrize(

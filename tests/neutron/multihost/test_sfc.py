@@ -46,12 +46,12 @@ def hosts(cloud):
 class Site:
     """A network with a client and a server, and the chains between them."""
 
-    def __init__(self, cloud, client_host, server_host, secured_client=True):
+    def __init__(self, cloud, client_host, server_host, unsecured=None):
         self.cloud, self.api, self.network = cloud, cloud.api, cloud.network()
         group = cloud.group(tcp(80) | {"port_range_max": 89})
         self.client, self.server = (
             cloud.boot(host, cloud.port(self.network, host, [group] * on, port_security_enabled=on))
-            for host, on in ((client_host, secured_client), (server_host, True))
+            for host, on in ((host, host is not unsecured) for host in (client_host, server_host))
         )
         self.api.wait_for_status([self.client.id, self.server.id])
         for number in (80, 81, 90):
@@ -245,10 +245,37 @@ def test_a_chain_that_is_left_out_drops_its_packets_and_says_why(cloud, hosts):
     until(lambda: site.connects(80), "the direct way")
 
 
+def test_a_chain_keeps_its_start_when_another_from_the_same_port_is_deleted(cloud, hosts):
+    one, two, _ = hosts
+    site = Site(cloud, one, two)
+    routers = site.router(one), site.router(two)
+    first, second = (site.chain([site.group(r.pair)], 80 + n) for n, r in enumerate(routers))
+    until(lambda: site.passes(80, *routers) == [THERE, NEITHER], "the first chain to work")
+    until(lambda: site.passes(81, *routers) == [NEITHER, THERE], "the second chain to work")
+    cloud.api.delete(CHAINS, first)
+    until(lambda: site.passes(80, *routers) == [NEITHER, NEITHER], "the first chain to go")
+    assert site.passes(81, *routers) == [NEITHER, THERE]
+    known = f"select count(*) from sfc_portpair_details where egress = '{site.client.id}'"
+    assert int(cloud.controller.sql(known)[0][0]) == 0, "the plugin no longer has this fault"
+    cloud.api.delete(CHAINS, second)
+    one.restart_portwright()
+    until(lambda: lines(one) == lines(two) == [], "the chains' rules to go")
+
+
+def test_a_symmetric_chain_may_end_on_a_stock_host(cloud, hosts):
+    one, two, stock = hosts
+    site = Site(cloud, one, stock, unsecured=stock)
+    routers = [site.router(host) for host in (stock, two)]
+    chain = site.chain([site.group(each.pair) for each in routers], 80, symmetric=True)
+    until(lambda: site.passes(80, *routers) == [BOTH, BOTH], "the mixed chain to work")
+    assert site.passes(81, *routers) == [NEITHER, NEITHER]
+    cloud.api.delete(CHAINS, chain)
+
+
 def test_a_chain_passes_stock_hosts_and_outlasts_their_adoption(cloud, hosts):
     one, two, stock = hosts
     # A stock host's firewall does not see a chained request, so it would drop the reply.
-    site = Site(cloud, stock, two, secured_client=False)
+    site = Site(cloud, stock, two, unsecured=stock)
     routers = [site.router(host) for host in (one, stock, two)]
     chain = site.chain([site.group(each.pair) for each in routers], 80, 90)
     until(lambda: site.passes(80, *routers) == [THERE] * 3, "the mixed chain to work")
@@ -256,8 +283,7 @@ def test_a_chain_passes_stock_hosts_and_outlasts_their_adoption(cloud, hosts):
     assert not site.connects(90)
     assert routers[-1].saw(next(_source_ports) - 1) == THERE
 
-    checked = stock.portwright("preflight")
-    assert "port chain" in checked.stdout, checked.stdout + checked.stderr
+    assert "port chain" in stock.portwright("preflight").stdout
     stock.daemons.stop(STOCK)
     stock.start_portwright()
     until(lambda: site.passes(80, *routers) == [THERE] * 3, "the adopted host's part")

@@ -46,7 +46,8 @@ class ServiceChains(Feature):
         return ()
 
     def status(self, state: StateView) -> Iterator[str]:
-        problems = {c.id: list(chains.faults_of(c, state)) for c in state.all(PortChain)}
+        # The problems of a chain from a file are its warnings, which `status` shows already.
+        problems: dict[str, list[str]] = {chain.id: [] for chain in state.all(PortChain)}
         for rule in state.all(FlowRule):
             problems.setdefault(rule.chain, []).extend(rule.problems)
         if problems:

@@ -4,7 +4,8 @@ Packets carry no header that names their chain. Each port on the way classifies 
 gives them the MAC of the next appliance.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import combinations, islice
 from math import log
@@ -89,7 +90,8 @@ def arrange(hops: Iterable[Hop], warn: Callable[[str], None]) -> tuple[Hop, ...]
     return tuple(ordered)
 
 
-def share_buckets(appliances: Sequence[Appliance]) -> list[Appliance]:
+@lru_cache(maxsize=256)
+def share_buckets(appliances: tuple[Appliance, ...]) -> tuple[Appliance, ...]:
     """The appliance for each value of a packet's hash, by weighted rendezvous hashing.
 
     The result does not depend on the host, the direction or the order of the appliances. One that
@@ -101,7 +103,7 @@ def share_buckets(appliances: Sequence[Appliance]) -> list[Appliance]:
         draw = int.from_bytes(blake2b(key.encode(), digest_size=6).digest())
         return -appliance.weight / log((draw + 0.5) / (1 << 48))
 
-    return [
+    return tuple(
         max(appliances, key=lambda appliance: score(bucket, appliance))
         for bucket in range(1 << BUCKET_BITS)
-    ]
+    )
