@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-full test-properties test-guest-kernel test-kernel chaos fuzz lint bench picture tools venv
-.PHONY: test-multihost test-openstack test-neutron-releases demo-openstack bench-openstack openstack deb test-deb
+.PHONY: tempest test-multihost test-openstack test-neutron-releases demo-openstack bench-openstack openstack deb test-deb
 .PHONY: drill test-debian-13 bench-debian-13
 
 demo: tools venv
@@ -48,6 +48,13 @@ test-neutron-releases: openstack
 
 drill: openstack
 	@scripts/drill start
+
+# OpenStack's own network scenarios, on a whole cloud. See docs/tempest.md.
+tempest: openstack
+	@scripts/system-packages guests routers tempest
+	@scripts/unpack kernel netcat
+	@PYTHON="$(PYTHON)" scripts/tempest-venv
+	@$(BIN)/python -m lab.tempest $(ARGS)
 
 demo-openstack: openstack
 	@$(BIN)/python -m lab

@@ -1,0 +1,100 @@
+"""Runs Tempest's scenarios, unchanged. It runs in Tempest's environment, as a script.
+
+With no argument it prints the name of every test. With a folder for the results, it runs the tests
+that standard input names, one at a time.
+"""
+
+import itertools
+import re
+import sys
+import time
+import unittest
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import testtools  # type: ignore[import-not-found]
+
+if TYPE_CHECKING:
+    from .results import Result, Results, Verdict
+else:
+    from results import Result, Results, Verdict
+
+MODULES = {
+    "tempest.scenario": (
+        "network_advanced_server_ops network_basic_ops network_v6 security_groups_basic_ops "
+        "server_basic_ops"
+    ),
+    "neutron_tempest_plugin.scenario": (
+        "allowed_address_pairs basic connectivity dhcp dvr floatingip ipv6 migration mtu ports "
+        "portsecurity qos security_groups trunk"
+    ),
+}
+LEFT_OUT = {
+    "live_migration": "It has the guest poll the metadata address",
+    "any_connection_state": "It needs nping and tcpdump in the guest",
+}
+"""Why a test is not run, by a part of its name."""
+
+
+class Recorder(unittest.TestResult):
+    """Records the results of the tests of one class, each when its clean-up has ended."""
+
+    def __init__(self, results: Results, tests: list[unittest.TestCase]) -> None:
+        super().__init__()
+        self._results = results
+        self._tests = tests
+        self._began = time.monotonic()
+
+    def startTest(self, test: unittest.TestCase) -> None:
+        super().startTest(test)
+        self._began = time.monotonic()
+
+    def addSuccess(self, test: unittest.TestCase) -> None:
+        self._record(test, "passed", "")
+
+    def addSkip(self, test: unittest.TestCase, reason: str) -> None:
+        self._record(test, "skipped", reason)
+
+    def addError(self, test: unittest.TestCase, err: Any) -> None:
+        super().addError(test, err)
+        self._record(test, "failed", self.errors[-1][1])
+
+    addFailure = addError
+
+    def _record(self, test: unittest.TestCase, verdict: Verdict, detail: str) -> None:
+        result = Result(verdict, round(time.monotonic() - self._began), detail)
+        # What befalls the class's own set-up or clean-up counts for each of its tests.
+        for each in [test] if isinstance(test, unittest.TestCase) else self._tests:
+            self._results.record(name_of(each), result)
+
+
+def name_of(test: unittest.TestCase) -> str:
+    return re.sub(r"\[.*?\]", "", test.id())
+
+
+def discover() -> dict[str, unittest.TestCase]:
+    names = [f"{top}.test_{name}" for top, words in MODULES.items() for name in words.split()]
+    loader = unittest.TestLoader()
+    suite = loader.loadTestsFromNames(names)
+    if loader.errors:
+        sys.exit("\n".join(map(str, loader.errors)))
+    return {name_of(test): test for test in testtools.iterate_tests(suite)}
+
+
+def run(names: list[str], results: Results) -> None:
+    known, tests = discover(), []
+    for name in names:
+        if reasons := [reason for part, reason in LEFT_OUT.items() if part in name]:
+            results.record(name, Result("skipped", detail=reasons[0]))
+        else:
+            tests.append(known[name])
+    for _, group in itertools.groupby(tests, type):
+        of_class = list(group)
+        unittest.TestSuite(of_class).run(Recorder(results, of_class))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        run(sys.stdin.read().splitlines(), Results(Path(sys.argv[1])))
+    else:
+        print(*discover(), sep="\n")
