@@ -86,11 +86,15 @@ def test_it_names_the_end_that_stops_the_packet_from_either_host(pair):
         assert verdicts(pair.trace(number)) == verdicts(pair.trace(number, on=1)) == (whole, hops)
     text = pair.agent.cli("trace", "vm-1", "db", "--protocol", "tcp", "--port", "22").stdout
     assert "stopped at port id-db (db) on two" in text
+    assert "its groups include out (clients)" in text
     assert "Not checked: the switch and extensions of two" in text
 
 
 def test_it_finds_a_forged_source_a_port_that_is_down_and_a_missing_device(pair):
+    assert (pair.trace(5432)["warnings"], pair.trace(5432)["other_hosts"]) == ([], ["two"])
     assert not pair.passes(5432, WEB._replace(ip="192.0.2.77"))
+    [warning] = wait_until(lambda: pair.trace(5432)["warnings"], "the drop to be counted")
+    assert "anti-spoofing has dropped 1 of the packets of port id-web" in warning
     assert "192.0.2.77" in pair.trace(5432, "--source", "192.0.2.77")["hops"][0]["reason"]
     pair.apply(state(admin_state_up=False))
     assert not pair.passes(5432)

@@ -10,17 +10,18 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from portwright.agent.engine import Engine
 from portwright.agent.errors import AgentError, NotFound
 from portwright.agent.sources import CloudPort
-from portwright.model import Direction, Network, Port, SecurityGroup
+from portwright.model import Direction, Network, Port, SecurityGroup, State
 from portwright.network_types import is_tunnelled
 from portwright.policy import PolicyIndex
 
+from .drops import drop_counts
 from .explain import PortNumber, Question, explain, judge_policy, judge_whole_policy
 from .lookup import as_address, label, matching_ports, only
 from .peers import probe_network
 from .status import port_detail
+from .view import View
 
 _ROUTERS = ("network:router_interface", "network:ha_router_replicated_interface")
 
@@ -62,16 +63,16 @@ class _End:
     addresses: list[str] = field(default_factory=list)
 
 
-async def trace(engine: Engine, question: TraceQuestion) -> dict[str, Any]:
-    return await _Trace(engine, question).run()
+async def trace(agent: View, question: TraceQuestion) -> dict[str, Any]:
+    return await _Trace(agent, question).run()
 
 
 class _Trace:
     """One question, and the list of what could not be checked while answering it."""
 
-    def __init__(self, engine: Engine, question: TraceQuestion) -> None:
-        self._engine = engine
-        self._cloud = engine.cloud
+    def __init__(self, agent: View, question: TraceQuestion) -> None:
+        self._agent = agent
+        self._cloud = agent.cloud
         self._question = question
         self._unchecked: list[str] = []
 
@@ -88,20 +89,39 @@ class _Trace:
         verdicts = {hop.verdict for hop in hops}
         verdict = next(each for each in ("deny", "unknown", "allow") if each in verdicts)
         self._unchecked.append("the guests' own firewalls, routes and services")
+        far = (end for end in (sender, receiver) if not end.is_here)
         port = "" if question.dst_port is None else f" port {question.dst_port}"
         return {
             "verdict": verdict,
             "packet": f"{question.protocol}{port} from {source} to {target}",
             "hops": hops,
             "unchecked": list(dict.fromkeys(self._unchecked)),
-            "warnings": self._warnings(),
+            "warnings": [
+                *self._outage(),
+                *([] if verdict == "deny" else await self._spoofs(sender)),
+            ],
+            "other_hosts": sorted(
+                {end.port.host_id for end in far if end.port and end.port.host_id}
+            ),
         }
 
-    def _warnings(self) -> list[str]:
-        source = self._engine.source
+    def _outage(self) -> list[str]:
+        source = self._agent.source
         if source is None or source.connected:
             return []
         return [f"{source.name} does not answer ({source.error}); this host's rules may be stale"]
+
+    async def _spoofs(self, sender: _End) -> list[str]:
+        """A guest that sends from another address never sends the packet that was traced."""
+        if sender.port is None or not sender.is_here:
+            return []
+        return [
+            f"anti-spoofing has dropped {count.packets:,} of the packets of port "
+            f"{label(sender.port)}, so its guest may send from an address that the port lacks; "
+            f"`portwright watch {sender.port.id} --drops` shows which"
+            for count in await drop_counts(self._agent, sender.port.id) or ()
+            if count.reason == "anti-spoofing"
+        ]
 
     async def _ends(self) -> tuple[_End, _End]:
         words = self._question.sender, self._question.receiver
@@ -116,9 +136,9 @@ class _Trace:
         return sender, receiver
 
     async def _candidates(self, word: str) -> list[CloudPort]:
-        engine = self._engine
-        known = matching_ports(engine.state, engine.dataplane.devices.interfaces, word)
-        local = [port for port in known if port.id in engine.planner.ports]
+        agent = self._agent
+        known = matching_ports(agent.state, agent.dataplane.devices.interfaces, word)
+        local = [port for port in known if port.id in agent.planner.ports]
         if self._cloud is not None and not (local and not as_address(word)):
             try:
                 found = await self._cloud.find_ports(word)
@@ -137,11 +157,11 @@ class _Trace:
             return _End(word, addresses=[address])
         port = only([each.port for each in candidates], "ports", word)
         addresses = [address] if address else [fixed.ip_address for fixed in port.fixed_ips]
-        engine = self._engine
+        agent = self._agent
         # A port that names no host is wherever its device is.
-        roams = port.host_id is None and bool(engine.config.uplinks.peers)
-        absent = roams and engine.dataplane.devices.device(port.id) is None
-        is_here = port.id in engine.planner.ports and not absent
+        roams = port.host_id is None and bool(agent.config.uplinks.peers)
+        absent = roams and agent.dataplane.devices.device(port.id) is None
+        is_here = port.id in agent.planner.ports and not absent
         return _End(word, port, is_here, candidates[0].is_active, addresses)
 
     async def _judge(
@@ -161,17 +181,18 @@ class _Trace:
         )
         judge = self._judge_here if end.is_here else self._judge_elsewhere
         verdict, reason, details = await judge(end, other, question)
-        host = self._engine.config.host if end.is_here else port.host_id or "no known host"
+        host = self._agent.config.host if end.is_here else port.host_id or "no known host"
         return Hop(port.id, direction, f"port {label(port)} on {host}", verdict, reason, details)
 
     async def _judge_here(
         self, end: _End, other: _End, question: Question
     ) -> tuple[Verdict, str, list[str]]:
-        status = port_detail(self._engine, question.port)
+        status = port_detail(self._agent, question.port)
         if status["phase"] == "external":
             return "unknown", status["cause"], []
-        answer = await explain(self._engine, question)
-        details = [*answer["extensions"], *status["warnings"]]
+        answer = await explain(self._agent, question)
+        groups = _group_names(self._agent.state, status["groups"])
+        details = [*groups, *answer["extensions"], *status["warnings"]]
         if answer["verdict"] == "deny":
             return "deny", answer["reason"], details
         if status["phase"] not in ("provider", "complete"):
@@ -188,30 +209,32 @@ class _Trace:
     async def _judge_elsewhere(
         self, end: _End, other: _End, question: Question
     ) -> tuple[Verdict, str, list[str]]:
-        engine, port = self._engine, end.port
+        agent, port = self._agent, end.port
         assert port is not None
         if self._cloud is None:
-            verdict = judge_whole_policy(engine, port, question)
+            policy_index = agent.policy_index
+            verdict = judge_whole_policy(agent, port, question)
         else:
             if end.is_active is None:
                 return "unknown", "its rules are on another host, and Neutron has not sent them", []
             try:
-                policy_index = await self._directory_from_cloud(port, other.port)
+                policy_index = await self._index_from_cloud(port, other.port)
             except AgentError as error:
                 return "unknown", f"its rules cannot be fetched: {error}", []
             self._unchecked.append(f"the policy files of host {port.host_id}")
-            verdict = judge_policy(engine.config, policy_index, port, question)
+            verdict = judge_policy(agent.config, policy_index, port, question)
         host = port.host_id or "the host of that port"
         self._unchecked.append(f"the switch and extensions of {host}; run this there too")
         if verdict.verdict == "allow" and end.is_active is False:
-            return "deny", "Neutron says that the port is not ACTIVE on its host", []
-        return verdict.verdict, verdict.reason, []
+            return "deny", f"Neutron says that it is not ACTIVE; run this on {host} to see why", []
+        groups = _group_names(policy_index.state, port.security_groups)
+        return verdict.verdict, verdict.reason, groups
 
-    async def _directory_from_cloud(self, port: Port, other: Port | None) -> PolicyIndex:
+    async def _index_from_cloud(self, port: Port, other: Port | None) -> PolicyIndex:
         """The port's own groups, with only the two ends as members of the groups that they name."""
         assert self._cloud is not None
         ends = [port, *([other] if other and other.id != port.id else [])]
-        network = self._engine.state.networks.get(port.network_id) or Network(port.network_id)
+        network = self._agent.state.networks.get(port.network_id) or Network(port.network_id)
         named = (SecurityGroup(id_) for end in ends for id_ in end.security_groups)
         return PolicyIndex([network, *named, *await self._cloud.groups_of(port), *ends])
 
@@ -223,7 +246,7 @@ class _Trace:
         if sender.port.network_id != receiver.port.network_id:
             return await self._router(sender.port.network_id, receiver.port.network_id)
         near, far = (sender, receiver) if sender.is_here else (receiver, sender)
-        network = self._engine.state.networks.get(sender.port.network_id)
+        network = self._agent.state.networks.get(sender.port.network_id)
         where = f"network {label(network) if network else sender.port.network_id}"
         if far.is_here:
             return Hop(None, "network", where, "allow", "both ports are on this host")
@@ -234,15 +257,15 @@ class _Trace:
         if kind == "local":
             return Hop(None, "network", where, "deny", "a local network does not leave its host")
         where += f", {kind} {network.segmentation_id or network.physical_network}"
-        health = await probe_network(self._engine, network, near.port, far.port)
+        health = await probe_network(self._agent, network, near.port, far.port)
         if not is_tunnelled(kind):
             self._unchecked.append("the physical switches")
         verdicts: dict[str, Verdict] = {"ok": "allow", "unreachable": "deny"}
         return Hop(None, "network", where, verdicts.get(health.state, "unknown"), health.detail)
 
     async def _router(self, *networks: str) -> Hop:
-        engine = self._engine
-        ports = [p for p in engine.state.ports.values() if p.network_id in networks]
+        agent = self._agent
+        ports = [p for p in agent.state.ports.values() if p.network_id in networks]
         if self._cloud is not None:
             try:
                 ports = [each.port for each in await self._cloud.router_ports(networks)]
@@ -262,6 +285,13 @@ class _Trace:
         hosts = ", ".join(sorted({p.host_id for p in interfaces if p.host_id}))
         where = f"router {router}" + (f" on {hosts}" if hosts else "")
         return Hop(None, "router", where, "allow", "it has a port on both networks")
+
+
+def _group_names(state: State, ids: Sequence[str]) -> list[str]:
+    """A reason gives groups by id, and under Neutron an id says nothing to a reader."""
+    groups = filter(None, map(state.security_groups.get, ids))
+    named = [label(group) for group in groups if label(group) != group.id]
+    return [f"its groups include {', '.join(named)}"] if named else []
 
 
 def _addresses(sender: _End, receiver: _End, source: str | None) -> tuple[str, str]:

@@ -42,14 +42,19 @@ def trace(
     print_line(f"{verdict}: {answer['packet']}", _COLOURS[verdict])
     if verdict != "allow":
         first = next(hop for hop in answer["hops"] if hop["verdict"] == verdict)
-        lead = "stopped at" if verdict == "deny" else "in doubt at"
+        lead = "stopped at" if verdict == "deny" else "may stop at"
         print_line(f"  {lead} {first['where']}: {first['reason']}")
+    for warning in answer["warnings"]:
+        print_line(f"  warning: {warning}", "red")
+    if verdict != "deny" and (hosts := answer["other_hosts"]):
+        unseen = "which alone can see its own switch, extensions and policy files"
+        print_line(
+            f"  If this does not explain it, run it on host {' and '.join(hosts)}, {unseen}."
+        )
     print_line()
     for hop in answer["hops"]:
         print_line(f"{hop['verdict']:8}{hop['stage']:8} {hop['where']}", _COLOURS[hop["verdict"]])
         for line in (hop["reason"], *hop["details"]):
             print_line(f"{'':17}{line}")
     print_line()
-    for warning in answer["warnings"]:
-        print_line(f"warning: {warning}", "red")
     print_line(f"Not checked: {'; '.join(answer['unchecked'])}.", "dim")
