@@ -54,6 +54,11 @@ def test_a_limit_holds_in_its_direction_and_denied_traffic_does_not_use_it_up(
     assert passed(host, *reversed(ends)) == 100
 
 
+def test_a_high_rate_with_a_small_burst_goes_on_passing(host):
+    host.apply(with_qos("a", LIMIT | {"max_kbps": 10_000_000}))
+    assert [passed(host, "a", "b") for _ in range(2)] == [100, 100]
+
+
 def test_ports_that_share_a_policy_do_not_share_its_allowance(host):
     desired = with_qos("a", LIMIT)
     desired["ports"][2]["qos_policy_id"] = "qos"

@@ -1,5 +1,6 @@
 """Actions that have a rate: meters, queues and packets sent to the agent."""
 
+import math
 from collections.abc import Sequence
 
 from portwright.openflow import MeterSpec
@@ -29,7 +30,9 @@ class _Limit(ActionType[Limit]):
         _check_rate(action.rate)
 
     def link(self, action: Limit, resolver: Resolver) -> Sequence[wire.Action]:
-        spec = MeterSpec(action.rate, action.burst, action.packets)
+        # OVS never refills a meter whose burst is less than a millisecond of its rate.
+        burst = action.burst and max(action.burst, math.ceil(action.rate / 1000))
+        spec = MeterSpec(action.rate, burst, action.packets)
         # `ovs-ctl restart` can restore a meter only as a flow's first action, so each meter has a
         # flow of its own. `Linker.meter_flows` makes them.
         table = resolver.layout.numbers[Input.meters]
