@@ -1,7 +1,10 @@
-"""What one more port or peer costs the agent, on a small and on a large VXLAN network."""
+"""What one more port, member or peer costs the agent, on a small and on a large VXLAN network."""
 
+import itertools
+import json
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -15,55 +18,91 @@ from bench.trial import Figures
 from portwright.testing import Sandbox
 
 _REPEATS = 20
-_CHANGES = ("Remote port", "Local port", "Peer")
+_CHANGES = ("Remote port", "Local port", "Member", "Peer")
 _CPU, _WRITTEN = "{} CPU, ms", "{} writes, kB"
 _NETWORK = {"id": "net", "provider:network_type": "vxlan", "provider:segmentation_id": 7}
+_GROUP = {"id": "web", "security_group_rules": [{"direction": "ingress", "remote_group_id": "web"}]}
+_CONFIG = """host = "here"
+[uplinks]
+local_ip = "192.0.2.1"
+l2_population = true
+arp_responder = true
+"""
+_ROOT = Path(__file__).parents[2]
+_PATIENCE = 900.0
 
 
 def remote_ports_row(size: Callable[[int], int]) -> Row:
     sizes = [(size(200), size(20)), (size(20_000), size(700))]
-    sides = [
-        Side(Portwright.name, partial(_one_more, ports, peers), f"{ports:,} remote ports")
-        for ports, peers in sizes
-    ]
-    targets = []
-    for figure in (form.format(change) for change in _CHANGES for form in (_CPU, _WRITTEN)):
-        small, large = (Value(labelled(side.label, figure), Portwright.name) for side in sides)
-        targets.append(Target(f"{figure.partition(',')[0]}, large ÷ small", large, small, 2))
+    sides, targets = [], []
+    for source, trial in (("", _applied), (" from Neutron", _from_neutron)):
+        pair = [
+            Side(Portwright.name, partial(trial, ports, peers), f"{ports:,} remote ports{source}")
+            for ports, peers in sizes
+        ]
+        sides += pair
+        for figure in (form.format(change) for change in _CHANGES for form in (_CPU, _WRITTEN)):
+            small, large = (Value(labelled(side.label, figure), Portwright.name) for side in pair)
+            text = f"{figure.partition(',')[0]}{source}, large ÷ small"
+            targets.append(Target(text, large, small, 2))
     title = f"One more port or peer, at {sizes[0][1]} and at {sizes[1][1]} peers"
     return Row("remote-ports", title, sides, targets)
 
 
-def _one_more(ports: int, peers: int) -> Figures:
+def _applied(ports: int, peers: int) -> Figures:
     """A new peer is one whose first port joins the network, and so its flood list."""
     first = IPv4Address("198.18.0.1")
     table = ", ".join(f'h{n} = "{first + n}"' for n in range(peers + _REPEATS))
-    config = (
-        'host = "here"\n[uplinks]\nlocal_ip = "192.0.2.1"\n'
-        f"l2_population = true\narp_responder = true\npeers = {{{table}}}\n"
-    )
-    hosts = (["h0"] * _REPEATS, ["here"] * _REPEATS, [f"h{peers + n}" for n in range(_REPEATS)])
-    figures: dict[str, float] = {}
+    numbers = itertools.count(ports + 1)
+    new = {
+        "Remote port": [_port(next(numbers), "h0", groups=[]) for _ in range(_REPEATS)],
+        "Local port": [_port(next(numbers), "here") for _ in range(_REPEATS)],
+        "Member": [_port(next(numbers), "h0") for _ in range(_REPEATS)],
+        "Peer": [_port(next(numbers), f"h{peers + n}", groups=[]) for n in range(_REPEATS)],
+    }
+    costs = {}
     with Sandbox() as box:
-        agent = box.start_agent(config=config)
+        agent = box.start_agent(config=f"{_CONFIG}peers = {{{table}}}\n")
         remote = (_port(number, f"h{number % peers}") for number in range(1, ports + 1))
-        agent.apply({"networks": [_NETWORK], "ports": [_port(0, "here"), *remote]})
+        state = {"networks": [_NETWORK], "security_groups": [_GROUP]}
+        agent.apply(state | {"ports": [_port(0, "here"), *remote]})
+        # Closing the store empties its log, which would otherwise be copied during some change.
+        agent.stop()
+        agent.start()
         agent.wait()
-        for round_, (change, places) in enumerate(zip(_CHANGES, hosts, strict=True), 1):
+        for change in _CHANGES:
             cpu, written = cpu_seconds([agent.pid]), _written(agent.pid)
-            for number, host in enumerate(places, ports + round_ * _REPEATS):
-                agent.apply({"ports": [_port(number, host)]})
-            figures[_CPU.format(change)] = (cpu_seconds([agent.pid]) - cpu) * 1000 / _REPEATS
-            figures[_WRITTEN.format(change)] = (_written(agent.pid) - written) / 1000 / _REPEATS
+            for port in new[change]:
+                agent.apply({"ports": [port]})
+            costs[change] = cpu_seconds([agent.pid]) - cpu, _written(agent.pid) - written
+    return _figures(costs)
+
+
+def _from_neutron(ports: int, peers: int) -> Figures:
+    """The real source, store and switch. The tests' stand-in server sends pushes and casts."""
+    with Sandbox() as box:
+        path = box.directory / "portwright.toml"
+        path.write_text(_CONFIG)
+        program = sys.executable, "-m", "tests.neutron.large_network", path, box.datapath
+        command = "env", f"PYTHONPATH={_ROOT}", *program, *map(str, (ports, peers, _REPEATS))
+        return _figures(json.loads(box.run(*command, timeout=_PATIENCE).stdout))
+
+
+def _figures(costs: Mapping[str, tuple[float, int]]) -> Figures:
+    figures: dict[str, float] = {}
+    for change, (seconds, written) in costs.items():
+        figures[_CPU.format(change)] = seconds * 1000 / _REPEATS
+        figures[_WRITTEN.format(change)] = written / 1000 / _REPEATS
     return figures
 
 
-def _port(number: int, host: str) -> dict[str, Any]:
+def _port(number: int, host: str, groups: Sequence[str] = ("web",)) -> dict[str, Any]:
     return {
         "id": f"port-{number}",
         "network_id": "net",
         "mac_address": "fa:16:3e:" + number.to_bytes(3).hex(":"),
         "fixed_ips": [{"ip_address": str(IPv4Address("10.0.0.1") + number)}],
+        "security_groups": groups,
         "binding:host_id": host,
     }
 

@@ -111,19 +111,19 @@ def _matches(found, filters):
     return all(set(values(column)) & set(wanted) for column, wanted in filters.items())
 
 
-async def until(condition):
-    async with asyncio.timeout(20):
+async def until(condition, timeout=20):
+    async with asyncio.timeout(timeout):
         while not condition():
             await asyncio.sleep(0.005)
 
 
 @asynccontextmanager
-async def running(folder, server, *features, l2_population=True, alive=True):
+async def running(folder, server, *features, l2_population=True, alive=True, report_interval=0.02):
     """The engine and the source, once they have the server's state."""
     uplinks = replace(CONFIG.uplinks, l2_population=l2_population)
     paths = {"state_dir": folder, "socket": folder / "s", "ovs_rundir": folder}
     config = replace(CONFIG, uplinks=uplinks, datapath="dummy", **paths)
-    loaded, settings = adapters(*features), Settings(report_interval=0.02)
+    loaded, settings = adapters(*features), Settings(report_interval=report_interval)
     server.versions = ObjectVersions(loaded.object_types)
     async with process.opened(config) as engine, asyncio.TaskGroup() as tasks:
         # There is no switch here, so the test says whether one would answer.
