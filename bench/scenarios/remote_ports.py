@@ -83,9 +83,9 @@ def _from_neutron(ports: int, peers: int) -> Figures:
     with Sandbox() as box:
         path = box.directory / "portwright.toml"
         path.write_text(_CONFIG)
-        program = sys.executable, "-m", "tests.neutron.large_network", path, box.datapath
-        command = "env", f"PYTHONPATH={_ROOT}", *program, *map(str, (ports, peers, _REPEATS))
-        return _figures(json.loads(box.run(*command, timeout=_PATIENCE).stdout))
+        program = "env", f"PYTHONPATH={_ROOT}", sys.executable, "-m", "tests.neutron.large_network"
+        ran = box.run(*program, path, box.datapath, ports, peers, _REPEATS, timeout=_PATIENCE)
+        return _figures(json.loads(ran.stdout))
 
 
 def _figures(costs: Mapping[str, tuple[float, int]]) -> Figures:
