@@ -36,7 +36,7 @@ def cold(
         sender = _sender(cloud, host, network)
         for (rules, _), port in zip(cases, ports, strict=True):
             target = Target(host.box.add_wire(port["id"], plug=False), endpoint(port), asks=True)
-            _come_to_rest(cloud, host, agent)
+            come_to_rest(cloud, host, agent)
             with Probe(sender, [target], _numbers(rules)[-1], _DENIED_PORT) as probe:
                 active = _plug_all(cloud, host, [port], {port["id"]: target}, ahead=False)
                 wait_until(lambda probe=probe: probe.done, "the last rule", _PATIENCE)  # type: ignore[misc]
@@ -68,14 +68,14 @@ def plugging(
         if ahead:
             for port in unbound:
                 _bind(cloud, host, port)
-            _come_to_rest(cloud, host, agent)
+            come_to_rest(cloud, host, agent)
         with Probe(sender, list(targets.values()), numbers[-1], _DENIED_PORT) as probe:
             active = _plug_all(cloud, host, unbound, targets, ahead=ahead)
             wait_until(lambda: probe.done, "the rules to be in force", _PATIENCE)
         leaked = sum(target.leaked for target in targets.values())
         figures = {"enforced": probe.slowest(), "active": active, "leaked": leaked}
         if ahead:
-            _come_to_rest(cloud, host, agent)
+            come_to_rest(cloud, host, agent)
             again = [Target(t.wire, t.address, time.monotonic()) for t in targets.values()]
             with Probe(sender, again, numbers[0], numbers[-1]) as probe:
                 cloud.api.delete("security-group-rules", rule_ids[-1])
@@ -184,39 +184,39 @@ def _plug_all(
 
 
 def _restart_cost(cloud: Cloud, host: Host, agent: str) -> float:
-    _come_to_rest(cloud, host, agent)
+    come_to_rest(cloud, host, agent)
     query = f"select started_at from agents where host = '{host.name}'"
     started = cloud.controller.sql(query)
     host.daemons.stop(agent)
-    before = _cpu_seconds(*_server_pids(cloud))
+    before = cpu_seconds(*server_pids(cloud))
     host.start(agent)
     host.daemons.wait(lambda: cloud.controller.sql(query) != started, "the agent", pause=0.5)
-    _come_to_rest(cloud, host, agent)
-    return _cpu_seconds(*_server_pids(cloud)) - before
+    come_to_rest(cloud, host, agent)
+    return cpu_seconds(*server_pids(cloud)) - before
 
 
-def _come_to_rest(cloud: Cloud, host: Host, agent: str) -> None:
+def come_to_rest(cloud: Cloud, host: Host, agent: str) -> None:
     """Waits until the agent, its switch and the server have been nearly idle for a while."""
-    pids = host.daemons.pid(agent), host.box.switch_pid, *_server_pids(cloud)
+    pids = host.daemons.pid(agent), host.box.switch_pid, *server_pids(cloud)
 
     def quiet() -> bool:
-        before = _cpu_seconds(*pids)
+        before = cpu_seconds(*pids)
         time.sleep(_QUIET_FOR)
-        return _cpu_seconds(*pids) - before < _QUIET_FOR * _QUIET_SHARE
+        return cpu_seconds(*pids) - before < _QUIET_FOR * _QUIET_SHARE
 
     # The stock agent polls every second, so it may look idle just before it starts on a change.
     rounds = 3 if agent == STOCK else 1
     wait_until(lambda: all(quiet() for _ in range(rounds)), "the agent to rest", _PATIENCE)
 
 
-def _server_pids(cloud: Cloud) -> list[int]:
+def server_pids(cloud: Cloud) -> list[int]:
     """The database, and the RPC server with its workers."""
     database, rpc = map(cloud.controller.daemons.pid, ("database", "rpc"))
     lists = Path(f"/proc/{rpc}/task").glob("*/children")
     return [database, rpc, *(int(pid) for path in lists for pid in path.read_text().split())]
 
 
-def _cpu_seconds(*pids: int) -> float:
+def cpu_seconds(*pids: int) -> float:
     texts = (Path(f"/proc/{pid}/stat").read_text() for pid in pids)
     ticks = sum(sum(map(int, text.rpartition(")")[2].split()[11:15])) for text in texts)
     return ticks / os.sysconf("SC_CLK_TCK")

@@ -9,7 +9,7 @@ from lab.trunks import Trunk
 from portwright.testing import Wire, frames, wait_until
 
 from .openstack_probe import Target
-from .openstack_runs import _come_to_rest, _host, _sender
+from .openstack_runs import _host, _sender, come_to_rest
 
 _ALLOWED, _DENIED = 5000, 9
 _PATIENCE = 600.0
@@ -33,7 +33,7 @@ def trunk(cloud: Cloud, agent: str, subports: int) -> dict[str, dict[str, float]
                 cloud.api.wait_for_status(ids)
                 made.unplug(host, guest.name)
                 cloud.api.wait_for_status(ids, "DOWN")
-            _come_to_rest(cloud, host, agent)
+            come_to_rest(cloud, host, agent)
             start = time.monotonic()
             made.plug(host, guest.name)
             figures[case] = _probe(sender, guest, ports, start)
