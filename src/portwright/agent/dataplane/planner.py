@@ -178,7 +178,8 @@ class Planner:
             if not all(map(len, served)):
                 self._complete_early_ports(batch)
         if self._revocations and not batch:
-            self._advance(batch, [self._revocations[self._turn // 2 % len(self._revocations)]], ())
+            due = self._revocations[self._turn // 2 % len(self._revocations)]
+            self._advance(batch, [due], (), min(self.revocation_step, (flows or CHUNK) // 2 + 1))
             self._complete_early_ports(batch)
         return batch, added
 
@@ -299,14 +300,14 @@ class Planner:
             if not (each.pending and narrowing.isdisjoint(each.pending))
             or any(id_ in dirty for id_ in each.changes)
         ]
-        self._advance(batch, due, touched)
+        self._advance(batch, due, touched, self.revocation_step)
 
     def _advance(
-        self, batch: Batch, due: list[Revocation], touched: Iterable[PendingRules[Any]]
+        self, batch: Batch, due: list[Revocation], touched: Iterable[PendingRules[Any]], room: int
     ) -> None:
         prompt = dict.fromkeys(touched)
         for revocation in due:
-            if revocation.advance(batch, self.revocation_step):
+            if revocation.advance(batch, self.revocation_step, room):
                 prompt.update(dict.fromkeys(revocation.pending))
                 for id_ in revocation.changes:
                     del self._policy_changes[id_]

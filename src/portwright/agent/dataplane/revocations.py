@@ -95,21 +95,21 @@ class Revocation:
         self.changes = changes
         self._groups = groups
 
-    def advance(self, batch: Batch, size: int) -> bool:
-        """Takes the next step, of about `size` flows. Returns whether it was the last.
+    def advance(self, batch: Batch, size: int, room: int) -> bool:
+        """Takes the next step, and returns whether it was the last.
 
+        A step ends once it has `room` flows, and keeps up to `size` together that belong together.
         The caller sends the ports in `changes` with the last step.
         """
         if self._needs_one_bundle():
             return self._finish(batch, size)
-        if not self._index(size):
+        if not self._index(room):
             return False
         for group in self._only(PendingGroup):
             group.take_outline(batch)
-        room = size
         # The smallest goes first, so that a small revocation does not wait for a large one.
         for pending in sorted(self.pending, key=lambda each: each.counts.narrowing):
-            for item in list(islice(pending.narrowing(), size + 1)):
+            for item in list(islice(pending.narrowing(), max(room, 0) + 1)):
                 if room <= 0:
                     return False
                 found = list(islice(self._replacements(self._losses(pending, item)), size + 1))
