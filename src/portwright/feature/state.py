@@ -8,9 +8,13 @@ _Object = TypeVar("_Object", bound=StateObject)
 
 
 class Version(NamedTuple):
-    """What `Feature.items` may yield once, to describe the whole set. See `StateView.version`."""
+    """What `Feature.items` may yield last, to describe the whole set. See `StateView.version`.
+
+    With `empty`, the items before it are taken back, as for a set that has turned out to be broken.
+    """
 
     value: object
+    empty: bool = False
 
 
 class StateView(Protocol):

@@ -69,11 +69,13 @@ class ItemSet:
 
     def list_some(self, count: int) -> None:
         """Raises whatever the feature raises."""
-        some, before = [], self.listed
+        some, before = list[Hashable](), self.listed
         for item in islice(self._source, count):
             self.listed += 1
             if isinstance(item, Version):
                 self._version = item.value
+                if item.empty:
+                    some, self._missing, self._stale = [], {}, set(self._sent)
             else:
                 some.append(item)
         if self.listed > MAX_ITEMS:

@@ -100,6 +100,9 @@ class Context(Protocol):
         """Says that the task will have Neutron bind this port here. While it is unbound, it is
         wired all the same if it has a device and its network has only one segment."""
 
+    async def settled(self, keys: Sequence[Key]) -> None:
+        """Waits until these objects are in the switch, however long that is away."""
+
     def refetch(self, type_: str, id_: str) -> None:
         """Has an object that hooks have read fetched again, for a change that is not pushed."""
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from portwright.agent.errors import AgentError
 from portwright.agent.features.tasks import TimeShare, run_watched
 from portwright.agent.retry import retry
 from portwright.agent.sources import StateSink
@@ -145,6 +146,9 @@ class AdapterTask:
     def expect_binding(self, port_id: str, *, expected: bool) -> None:
         self._desired.expect_binding(port_id, expected=expected)
         self._wake()
+
+    async def settled(self, keys: Sequence[Key]) -> None:
+        await retry(partial(self._engine.settled, keys), (AgentError,))
 
     def refetch(self, type_: str, id_: str) -> None:
         self._desired.cache.invalidate_object(type_, id_)
