@@ -29,7 +29,7 @@ def test_a_store_of_format_1_is_read_whole(tmp_path):
     written = read_documents([("state.yaml", (FORMAT_1 / "state.yaml").read_bytes())]).objects
     assert sorted(contents.objects, key=key_of) == sorted(written, key=key_of)
     assert contents.bindings.keys() == contents.established == {"a", "b", "c"}
-    assert contents.allotments["port:16", "'c'"] == 0x8000
+    assert contents.allocations["port:16", "'c'"] == 0x8000
     assert set(contents.tunnels) == TUNNELS
 
 

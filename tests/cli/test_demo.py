@@ -155,7 +155,7 @@ def test_a_packet_that_defies_its_explanation_is_reported(sandbox, agent, capsys
     }
     for guest in guests.values():
         sandbox.vsctl("add-port", "br-open", guest.name)
-    traffic = Traffic(script.cast, agent, guests)
+    traffic = Traffic(script.demo_ports, agent, guests)
     traffic.prepare(attempt)
     seen = wait_until(lambda: (c := traffic.make(attempt)).passed and c, "the attempt to pass")
     assert (seen.verdict, seen.agrees) == ("deny", False)

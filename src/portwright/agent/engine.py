@@ -71,7 +71,7 @@ class Engine:
                 loaded,
                 self.policy_index,
                 contents.tunnels,
-                self.store_writer.allotments,
+                self.store_writer.allocations,
                 live=True,
             )
         # Why the control API must not change the state, if another source owns it.

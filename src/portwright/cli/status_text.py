@@ -84,7 +84,7 @@ def notes(report: dict[str, Any]) -> list[tuple[str, str]]:
         (f"a device has the id {id_}, which is no port of this host; it is closed", "yellow")
         for id_ in report["unknown_devices"]
     ]
-    found += [(f"put right: {repair['what']}", "dim") for repair in report["repairs"]["recent"]]
+    found += [(f"repaired: {repair['what']}", "dim") for repair in report["repairs"]["recent"]]
     return found
 
 

@@ -24,8 +24,8 @@ _DB, _GATEWAY = End("db", "192.0.2.13"), End("gateway", "192.0.2.14")
 
 
 def example() -> Scenario:
-    cast = DemoPorts(_objects(), host="")
-    helper = cast.helpers["shop"].port.id
+    demo_ports = DemoPorts(_objects(), host="")
+    helper = demo_ports.helpers["shop"].port.id
     visitor, office = End(helper, "203.0.113.7"), End(helper, "198.51.100.7")
     resolver = End(helper, "192.0.2.53")
     last = _Partner(_PARTNERS - 1)
@@ -41,7 +41,7 @@ def example() -> Scenario:
         from_partner,
         from_partner._replace(sender=visitor),
     ]
-    return Scenario(cast, attempts, [Attempt(_GATEWAY, resolver, "udp", 53)], [from_partner])
+    return Scenario(demo_ports, attempts, [Attempt(_GATEWAY, resolver, "udp", 53)], [from_partner])
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Who takes part in the demo: a guest for each local port, and one helper for each network.
+"""The demo's ports: a guest for each local port, and one helper for each network.
 
 A helper is a trusted port of the demo's own. It plays every address that no guest on its network
 has. No I/O.
@@ -18,7 +18,7 @@ _HELPER_ADDRESSES = ip_network("198.18.0.0/15")
 
 
 @dataclass(frozen=True)
-class Actor:
+class DemoVm:
     """A port that gets a guest, with the addresses that the guest can really use."""
 
     port: Port
@@ -48,30 +48,30 @@ class DemoPorts:
                 and not subnet.cidr.endswith(("/31", "/32"))
             ):
                 self._taken.add((subnet.network_id, subnet.cidr.partition("/")[0]))
-        self.actors = {port.id: self._actor(port) for port in local[:MAX_GUESTS]}
-        networks = dict.fromkeys(actor.port.network_id for actor in self.actors.values())
+        self.vms = {port.id: self._vm(port) for port in local[:MAX_GUESTS]}
+        networks = dict.fromkeys(vm.port.network_id for vm in self.vms.values())
         self.helpers = dict(zip(networks, self._helpers(networks), strict=True))
 
     def missing_subnets(self) -> Iterator[Subnet]:
         """A subnet for each guest's IPv4 address that has none, so that the agent leases it."""
         ids = (id_ for n in count(1) if (id_ := f"demo-subnet-{n}") not in self.state.subnets)
-        for actor in self.actors.values():
-            if (address := actor.address(4)) and self._subnet_of(actor.port, address) is None:
-                yield Subnet(next(ids), actor.port.network_id, f"{address}/32")
+        for vm in self.vms.values():
+            if (address := vm.address(4)) and self._subnet_of(vm.port, address) is None:
+                yield Subnet(next(ids), vm.port.network_id, f"{address}/32")
 
-    def leased_address(self, actor: Actor) -> str | None:
-        """The address that the actor's guest gets from DHCP. All its others are set by hand."""
-        address, fixed = actor.address(4), (each.ip_address for each in actor.port.fixed_ips)
+    def leased_address(self, vm: DemoVm) -> str | None:
+        """The address that the VM's guest gets from DHCP. All its others are set by hand."""
+        address, fixed = vm.address(4), (each.ip_address for each in vm.port.fixed_ips)
         if address is None or address != next((each for each in fixed if "." in each), None):
             return None
-        subnet = self._subnet_of(actor.port, address)
+        subnet = self._subnet_of(vm.port, address)
         return address if subnet is None or subnet.enable_dhcp else None
 
     def _subnet_of(self, port: Port, address: str) -> Subnet | None:
         return FixedIp(address).subnet_among(self.state.subnets_of(port.network_id))
 
-    def on_network(self, network: str) -> list[Actor]:
-        return [actor for actor in self.actors.values() if actor.port.network_id == network]
+    def on_network(self, network: str) -> list[DemoVm]:
+        return [vm for vm in self.vms.values() if vm.port.network_id == network]
 
     def is_free(self, network: str, address: str) -> bool:
         """Whether a guest on this network could take the address."""
@@ -82,7 +82,7 @@ class DemoPorts:
         unusable = special or parsed.packed[0] == 0 or names_metadata(parsed.packed)
         return not unusable and (network, str(parsed)) not in self._taken
 
-    def _actor(self, port: Port) -> Actor:
+    def _vm(self, port: Port) -> DemoVm:
         addresses = []
         for fixed in port.fixed_ips:
             if self.is_free(port.network_id, fixed.ip_address):
@@ -91,13 +91,13 @@ class DemoPorts:
         try:
             policy = self.policy_index.policy(port)
         except PolicyError:
-            return Actor(port, tuple(addresses))
+            return DemoVm(port, tuple(addresses))
         groups = (self.state.security_groups[entry.group] for entry in policy.groups)
         rules = tuple(rule for group in groups for rule in group.rules)
         stateless = policy.filtering in (Filtering.STATELESS, Filtering.DENIES_ONLY)
-        return Actor(port, tuple(addresses), rules, stateless)
+        return DemoVm(port, tuple(addresses), rules, stateless)
 
-    def _helpers(self, networks: Iterable[str]) -> Iterator[Actor]:
+    def _helpers(self, networks: Iterable[str]) -> Iterator[DemoVm]:
         ports = self.state.ports
         used = {port.mac_address for port in ports.values()}
         used |= {p.mac_address or "" for port in ports.values() for p in port.allowed_address_pairs}
@@ -108,4 +108,4 @@ class DemoPorts:
                 a for a in map(str, _HELPER_ADDRESSES.hosts()) if self.is_free(network, a)
             )
             port = Port(next(ids), network, next(macs), device_owner="network:demo")
-            yield Actor(port, (address,))
+            yield DemoVm(port, (address,))

@@ -22,8 +22,8 @@ _ECHO_TYPES = {4: (8, 0), 6: (128, 129)}
 class Traffic:
     """The demo's attempts to connect, made with real sockets."""
 
-    def __init__(self, cast: DemoPorts, agent: Agent, guests: Mapping[str, Guest]) -> None:
-        self._cast = cast
+    def __init__(self, demo_ports: DemoPorts, agent: Agent, guests: Mapping[str, Guest]) -> None:
+        self._demo_ports = demo_ports
         self._agent = agent
         self._guests = guests
         self._source_ports = itertools.count(61_000)
@@ -32,7 +32,7 @@ class Traffic:
     def prepare(self, attempt: Attempt) -> None:
         """Give helpers the addresses that they play, and have the receiver listen."""
         for end in (attempt.sender, attempt.receiver):
-            if end.port not in self._cast.actors:
+            if end.port not in self._demo_ports.vms:
                 self._guests[end.port].add_addresses([end.address])
         if attempt.protocol == "tcp" and attempt.port:
             self._guests[attempt.receiver.port].listen(attempt.port)
@@ -52,9 +52,9 @@ class Traffic:
             reason = f"provider phase: {reason}"
         sender, receiver = attempt.sender, attempt.receiver
         return Connection(
-            sender=sender.port if sender.port in self._cast.actors else None,
+            sender=sender.port if sender.port in self._demo_ports.vms else None,
             source=sender.address,
-            receiver=receiver.port if receiver.port in self._cast.actors else None,
+            receiver=receiver.port if receiver.port in self._demo_ports.vms else None,
             destination=receiver.address,
             protocol=attempt.protocol,
             port=attempt.port,
@@ -91,8 +91,8 @@ class Traffic:
                 (sender, "egress", receiver),
                 (receiver, "ingress", sender),
             ):
-                actor = self._cast.actors.get(own.port)
-                if actor and (actor.filters_replies or not is_reply):
+                vm = self._demo_ports.vms.get(own.port)
+                if vm and (vm.filters_replies or not is_reply):
                     place = {"port": own.port, "direction": direction, "remote": other.address}
                     yield is_reply, {**place, "protocol": attempt.protocol, **service}
 

@@ -24,7 +24,7 @@ _T = TypeVar("_T")
 _SLICE = 512
 _LAST_XID = 0xFFFFFFFF
 # An answer is late after this many seconds, and one more for each so many messages in a batch.
-_PATIENCE = 5.0
+_STALL_SECONDS = 5.0
 _MESSAGES_PER_SECOND = 10_000
 _ANSWERS = (Kind.BARRIER_REPLY, Kind.BUNDLE_CONTROL, Kind.GET_CONFIG_REPLY)
 
@@ -85,7 +85,7 @@ class Connection(asyncio.Protocol):
     def stalled(self) -> bool:
         """Whether the switch has long owed an answer, as one does that hangs."""
         work = sum(len(batch.xids) for batch in self._batches) / _MESSAGES_PER_SECOND
-        return self._expecting and self._loop.time() - self._silent_since > _PATIENCE + work
+        return self._expecting and self._loop.time() - self._silent_since > _STALL_SECONDS + work
 
     @property
     def _expecting(self) -> bool:

@@ -157,7 +157,7 @@ def test_a_store_of_a_newer_format_stops_the_agent(stopped):
 
 def recovered(directory):
     with closing(Store(directory)) as store:
-        return StoreWriter(store, store.load()).allotments
+        return StoreWriter(store, store.load()).allocations
 
 
 def test_a_line_of_the_intent_log_that_was_cut_short_costs_only_itself(tmp_path):

@@ -11,6 +11,7 @@ from portwright.openflow.match import written_fields
 from portwright.pipeline import DESTINATION, NETWORK
 from portwright.policy import format_mac
 
+from .lookup import elsewhere
 from .view import View
 
 _CONNECTION = re.compile(r"^(\w+),orig=\((.*?)\),reply=.*?(?:state=(\w+).*)?$", re.MULTILINE)
@@ -38,6 +39,8 @@ async def learned_macs(agent: View, switch: Connection, network: str | None) -> 
 
 
 async def connections(agent: View, port: Port) -> dict[str, Any]:
+    if port.id not in agent.planner.ports:
+        raise NotFound(elsewhere(port, agent.config.host))
     zone = agent.manager.port_number(port.id)
     if zone is None or port.id not in agent.manager.ports:
         raise NotFound(f"port '{port.id}' is not up on this host, so it has no connections here")

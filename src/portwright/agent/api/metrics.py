@@ -57,7 +57,9 @@ class _Readings(Collector):
         ):
             yield GaugeMetricFamily(f"portwright_{name}", text, value=value)
         repairs = agent.drift.repairs
-        yield CounterMetricFamily("portwright_repairs", "Foreign changes put right.", value=repairs)
+        yield CounterMetricFamily(
+            "portwright_repairs", "Foreign changes that were repaired.", value=repairs
+        )
         labels = ["port", "direction", "reason"]
         drops = CounterMetricFamily("portwright_dropped_packets", "Packets dropped.", labels=labels)
         for count in self.drops:

@@ -43,7 +43,7 @@ class _Snapshot:
     objects: tuple[StateObject, ...]
     interfaces: dict[str, Interface]
     tunnels: list[TunnelEntry]
-    allotments: dict[tuple[str, str], int]
+    allocations: dict[tuple[str, str], int]
     failures: list[Failure]
     watchpoints: frozenset[Watchpoint]
     groups: dict[int, bytes]
@@ -104,7 +104,7 @@ async def _snapshot(
         tuple(engine.state),
         dict(engine.switch.devices.interfaces),
         list(engine.tunnel_entries),
-        dict(engine.store_writer.allotments),
+        dict(engine.store_writer.allocations),
         engine.manager.notification_failures(),
         engine.dataplane.watchpoints,
         await connection.dump_groups(),
@@ -120,7 +120,7 @@ async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
         policy_index.summary(group)
     with WATCHDOG.watching():
         dataplane = Dataplane(
-            engine.config, engine.loaded, policy_index, snapshot.tunnels, snapshot.allotments
+            engine.config, engine.loaded, policy_index, snapshot.tunnels, snapshot.allocations
         )
     dataplane.watchpoints = snapshot.watchpoints
     await _settle(dataplane)
@@ -165,5 +165,5 @@ def _differences(manager: Manager, snapshot: _Snapshot) -> Iterator[tuple[str, s
                 known = "changed" if id_ in present else "missing"
                 yield kind, known if id_ in wanted else "extra", str(id_)
     for (pool, name), number in manager.take_journal().items():
-        if number != snapshot.allotments.get((pool, name)):
+        if number != snapshot.allocations.get((pool, name)):
             yield "number", "extra" if number is None else "missing", f"{pool} {name}"

@@ -1,7 +1,7 @@
 """All that the flows are a function of, as one value.
 
 With it another process can work out what a change would do. The agent spends only the time to
-encode it, and its own allotments are out of reach.
+encode it, and its own allocations are out of reach.
 """
 
 from pathlib import Path

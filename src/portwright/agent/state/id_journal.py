@@ -22,7 +22,7 @@ _Line = tuple[list[tuple[str, str, int | None]], dict[str, bool]]
 
 @dataclass(slots=True)
 class Progress:
-    """Changes to the allotments, and to the ports that have been complete on this host."""
+    """Changes to the allocations, and to the ports that have been complete on this host."""
 
     numbers: Journal = field(default_factory=dict)
     established: dict[str, bool] = field(default_factory=dict)

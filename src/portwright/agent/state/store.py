@@ -65,7 +65,7 @@ class Contents:
     objects: list[StateObject]
     bindings: dict[str, bytes]
     tunnels: list[TunnelEntry]
-    allotments: dict[tuple[str, str], int]
+    allocations: dict[tuple[str, str], int]
     established: set[str]
 
 
@@ -153,10 +153,10 @@ class Store:
                 else:
                     db.execute("DELETE FROM tunnels WHERE body = ?", (body,))
 
-    def save_progress(self, allotments: Journal, established: Mapping[str, bool]) -> None:
+    def save_progress(self, allocations: Journal, established: Mapping[str, bool]) -> None:
         """These need only outlive the process: a loss of power takes the flows as well."""
         with self._transaction("NORMAL") as db:
-            for key, number in allotments.items():
+            for key, number in allocations.items():
                 if number is None:
                     db.execute("DELETE FROM allotments WHERE pool = ? AND name = ?", key)
                 else:

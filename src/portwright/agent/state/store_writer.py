@@ -24,14 +24,14 @@ _BEHIND = "store-is-behind"
 class StoreWriter:
     """The store's writer.
 
-    `allotments` and `established` are current here and in the id journal at once, and in the store
+    `allocations` and `established` are current here and in the id journal at once, and in the store
     a moment later. If the store `is_cache` of a server's state, a change that cannot be written is
     kept for later and not refused, so that a full disk blocks no revocation. The store is then
     marked as behind, and the next start must not put its old state back into the switch.
     """
 
     def __init__(self, store: Store, contents: Contents) -> None:
-        self.allotments = contents.allotments
+        self.allocations = contents.allocations
         self.established = contents.established
         self.is_cache = False
         self._store = store
@@ -124,9 +124,9 @@ class StoreWriter:
     def _take(self, progress: Progress) -> None:
         for key, number in progress.numbers.items():
             if number is None:
-                self.allotments.pop(key, None)
+                self.allocations.pop(key, None)
             else:
-                self.allotments[key] = number
+                self.allocations[key] = number
         for port, now in progress.established.items():
             (self.established.add if now else self.established.discard)(port)
         self._unsaved.update(progress)
@@ -136,11 +136,11 @@ class StoreWriter:
         for progress in self._journal.read():
             self._take(progress)
         # After a full disk the log may have gaps, and then still no two names may share a number.
-        owners = {(key[0], number): key for key, number in self.allotments.items()}
+        owners = {(key[0], number): key for key, number in self.allocations.items()}
         for key, number in self._unsaved.numbers.items():
             if number is not None:
                 owners[key[0], number] = key
-        losers = (key for key, number in self.allotments.items() if owners[key[0], number] != key)
+        losers = (key for key, number in self.allocations.items() if owners[key[0], number] != key)
         self._take(Progress(dict.fromkeys(losers)))
 
     async def _save_progress(self) -> None:

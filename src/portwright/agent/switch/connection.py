@@ -97,7 +97,7 @@ class Switch:
         self._database = database
 
     async def keep_database(self, report: Callable[[str], None]) -> None:
-        """Keeps the database open and the bridge secure, and tells `report` what it put right."""
+        """Keeps the database open and the bridge secure, and tells `report` what it repaired."""
         while await self._database_changed.wait():
             self._database_changed.clear()
             if not self.has_database:

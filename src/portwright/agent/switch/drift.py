@@ -1,4 +1,4 @@
-"""Notices what others do to the bridge, and puts it right.
+"""Notices what others do to the bridge, and repairs it.
 
 The switch reports each foreign change to a flow. It reports none to groups, meters or the fragment
 mode, so those few are read at intervals. Each repair also renews the flows that have a timeout.
@@ -134,7 +134,7 @@ class Drift:
     def report(self, what: str) -> None:
         self.repairs += 1
         self.recent.append({"time": time.time(), "what": what})
-        log.warning("putting right: %s", what)
+        log.warning("repairing: %s", what)
 
     def report_foreign(self, flows: list[FlowEntry]) -> None:
         for entry in flows[:_REMEMBERED]:

@@ -20,13 +20,13 @@ def demo(
     from portwright.cli.files import read_whole_state
     from portwright.demo import report
     from portwright.demo.example import example
-    from portwright.demo.run import perform
+    from portwright.demo.run import run_demo
     from portwright.demo.scenario import scenario_for
     from portwright.testing import SandboxError
 
     script = scenario_for(read_whole_state(files).objects) if files else example()
     try:
-        results = perform(script)
+        results = run_demo(script)
     except SandboxError as error:
         report.print_error(str(error))
         raise typer.Exit(1) from None
