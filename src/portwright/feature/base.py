@@ -30,6 +30,8 @@ class Feature:
     name: ClassVar[str]
     # The kinds of object that the feature owns: subclasses of `portwright.model.Object`.
     kinds: ClassVar[Sequence[type[Any]]] = ()
+    # Those of them that have `items`, if not all. Each such object takes turns in the queue.
+    item_kinds: ClassVar[Sequence[type[Any]] | None] = None
     # A function whose `settings_type` is the feature's gets the feature's settings.
     functions: ClassVar[Sequence[type[Function]]] = ()
     settings_type: ClassVar[type[Settings]] = Settings

@@ -244,7 +244,9 @@ def test_one_more_rule_or_port_costs_the_same_in_a_long_policy():
     ports = *secured(20), port("c", "open")
     stepper.submit(state(*ports, *firewall("a", ingress=rules)))
     stepper.plug(a=1, b=2, c=3)
-    assert max(stepper.finish()) <= 500 + 500  # A chunk, or the first bundle with the fixed flows.
+    sizes = stepper.finish()
+    assert len(sizes) < 20
+    assert max(sizes) <= 500 + 500  # A chunk, or the first bundle with the fixed flows.
     for place in (0, 1500, 3000):
         rules.insert(place, rule("deny", "tcp", 7, id=f"new-{place}"))
         stepper.submit(state(*firewall("a", ingress=rules)))
@@ -256,7 +258,7 @@ def test_one_more_rule_or_port_costs_the_same_in_a_long_policy():
 
 def test_a_policy_with_too_many_flows_closes_only_its_ports(monkeypatch):
     monkeypatch.setattr("portwright.features.fwaas.pages.MAX_FLOWS", 2000)
-    wide = [
+    wide = many(300) + [
         rule("allow", "tcp", "1:65534", source_port="1:65534", id=f"wide-{n}") for n in range(3)
     ]
     stepper = Stepper()
@@ -264,4 +266,5 @@ def test_a_policy_with_too_many_flows_closes_only_its_ports(monkeypatch):
     stepper.plug(a=1, b=2)
     stepper.finish()
     assert (stepper.phase("a"), stepper.phase("b")) == ("error", "complete")
+    assert len(stepper.flows) < 900
     assert "needs more than 2,000 flows" in stepper.planner.ports["a"].error

@@ -147,7 +147,7 @@ def test_a_datagram_in_fragments_gets_the_verdict_of_the_whole(host, a, vm, peer
 
 
 def test_a_first_fragment_too_short_to_show_its_port_does_not_slip_past_a_deny(host):
-    rules = [rule("deny", "tcp", 25), *ANYTHING]
+    rules = [rule("deny", "tcp", "0:25"), *ANYTHING]
     load(host, *firewall("a", ingress=rules), a=KINDS["no port security"])
     everyone = multicast("239.1.1.1")
     for port_, size, whole in ((25, 8, False), (26, 24, True)):
@@ -194,7 +194,7 @@ def test_a_port_in_two_groups_is_closed(host):
     ("bad", "cause"),
     [
         (rule("allow", "udp", "9:1"), "destination_port: '9:1' is not a port"),
-        (rule("allow", "tcp", source_port=0), "source_port: '0' is not a port"),
+        (rule("allow", "tcp", source_port=65536), "source_port: '65536' is not a port"),
         (rule("allow", "icmp", 8), "destination_port: needs the protocol tcp or udp"),
         (rule("allow", source_ip_address="::1"), "::1/128 does not fit ip_version 4"),
         (rule("accept"), "'accept' is not one of allow, deny, reject"),

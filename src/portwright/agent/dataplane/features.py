@@ -231,7 +231,9 @@ class FeatureState:
     def _mark_due(self, keys: Iterable[Key]) -> None:
         for key in keys:
             if (owner := self._owners.get(key[0])) is not None:
-                calls = Call(owner.name, "items", key), Call(owner.name, "resources", key)
+                calls = [Call(owner.name, "resources", key)]
+                if any(kind.section == key[0] for kind in owner.item_kinds or owner.kinds):
+                    calls.append(Call(owner.name, "items", key))
                 self._due.update(call for call in calls if _overrides(owner, call.hook))
 
     def _list_items(self, call: Call) -> None:

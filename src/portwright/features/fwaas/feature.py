@@ -25,6 +25,7 @@ class FirewallGroups(Feature):
 
     name = "fwaas_v2"
     kinds = (FirewallGroup, FirewallPolicy, FirewallRule, GroupQuery, GroupAnswer)
+    item_kinds = (FirewallPolicy,)
     functions = (PolicyLookup, EgressFilter, EgressCommit, IngressFilter, IngressCommit)
     on_by_default = True
 
@@ -43,9 +44,7 @@ class FirewallGroups(Feature):
             return Policies()
         return Policies(**{str(side): outline for side, outline in outlines.items()})
 
-    def items(self, value: object, state: StateView) -> Iterator[Entry | Version]:
-        if not isinstance(value, FirewallPolicy):
-            return
+    def items(self, value: FirewallPolicy, state: StateView) -> Iterator[Entry | Version]:
         names, fragmentable = [], set[tuple[int, int]]()
         try:
             for page in pages_of(value, partial(state.get, FirewallRule)):
@@ -54,7 +53,7 @@ class FirewallGroups(Feature):
                 yield from page.entries()
         except BrokenPolicy as error:
             state.warn(str(error))
-            yield Version(str(error))
+            yield Version(str(error), empty=True)
         else:
             yield Version(Outline(tuple(names), frozenset(fragmentable)))
 

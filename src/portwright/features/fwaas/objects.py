@@ -12,7 +12,7 @@ from portwright.pipeline import ICMP, TCP, UDP, Prefix, parse_prefix
 
 # A packet costs one table lookup for each page of a policy, and Open vSwitch limits those.
 MAX_RULES = 10_000
-_ALL_PORTS = 1, 65535
+_LAST_PORT = 65535
 
 
 class FirewallRule(Object, frozen=True):
@@ -70,12 +70,12 @@ class FirewallRule(Object, frozen=True):
         if (text := getattr(self, field)) is None:
             return None
         found = re.fullmatch("([0-9]{1,5})(?::([0-9]{1,5}))?", text)
-        low, high = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
-        if not _ALL_PORTS[0] <= low <= high <= _ALL_PORTS[1]:
+        low, high = (int(found[1]), int(found[2] or found[1])) if found else (1, 0)
+        if not low <= high <= _LAST_PORT:
             raise ValueError(
-                f"{field}: {text[:20]!r} is not a port from 1 to 65535, or a range such as '80:89'"
+                f"{field}: {text[:20]!r} is not a port from 0 to 65535, or a range such as '80:89'"
             )
-        return None if (low, high) == _ALL_PORTS else (low, high)
+        return None if low <= 1 and high == _LAST_PORT else (low, high)
 
 
 class FirewallPolicy(Object, frozen=True):

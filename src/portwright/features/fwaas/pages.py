@@ -17,6 +17,7 @@ from zlib import crc32
 
 import msgspec
 
+from portwright.functions import headers
 from portwright.pipeline import Term, fields, from_ports, from_prefix, to_ports, to_prefix
 
 from .objects import FirewallPolicy, FirewallRule
@@ -104,6 +105,8 @@ def _matches(rule: FirewallRule) -> Iterator[tuple[Term, ...]]:
     common = [*from_prefix(rule.source), *to_prefix(rule.destination)]
     if rule.ip_protocol is not None:
         common.append(fields.IP_PROTO.eq(rule.ip_protocol))
+    if any(ports and ports[0] == 0 for ports in (rule.source_ports, rule.destination_ports)):
+        common.append(headers.NOT_LATER_FRAGMENT)  # OVS reads a later fragment's ports as 0.
     for source, destination in product(*_port_matches(rule)):
         yield tuple(dict.fromkeys((*common, *source, *destination)))
 
