@@ -17,7 +17,7 @@ EXPORTS = {
     """,
     "pipeline": """
         Unclaimed CopyToCollector CopyToPeer CopyToSwitchPort PopVlan Enqueue
-        Hash Note PopMpls from_ports
+        GroupSummary link_local Hash Note PopMpls from_ports
         CONSUME Role ICMP PORTED SCTP TCP UDP InvalidPackets RuleSet implicit
         COPIED DESTINATION DONE DROP EGRESS FAMILIES FROM_UPLINK INGRESS IPV4 IPV6 MULTICAST
         NETWORK NEXT PORT REDIRECTED SOURCE TAGGED UNTAGGED Answer BoundPort Call Clause Commit

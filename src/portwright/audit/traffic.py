@@ -93,10 +93,10 @@ class Policies:
         return self._members[remote, version]
 
     def remotes(self, policy: PortPolicy | None) -> list[Remote]:
-        outlines = (
-            (self.policy_index.outline(ranked.group) for ranked in policy.groups) if policy else ()
+        summaries = (
+            (self.policy_index.summary(ranked.group) for ranked in policy.groups) if policy else ()
         )
-        return sorted({s.remote for outline in outlines for s in outline.rule_sets if s.remote})
+        return sorted({s.remote for summary in summaries for s in summary.rule_sets if s.remote})
 
     def boxes(self, policy: PortPolicy | None, direction: Direction, version: int) -> set[Box]:
         """A port with no policy is closed."""

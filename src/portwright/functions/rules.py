@@ -21,7 +21,7 @@ from portwright.pipeline import (
     Filtering,
     Flow,
     Function,
-    GroupOutline,
+    GroupSummary,
     Label,
     Lookup,
     Member,
@@ -107,7 +107,7 @@ class _Rules(Function):
                 for match in self._matches(clause):
                     yield self.provider.flow([here, *match], decide, priority=100 - rank)
 
-    def group_flows(self, group: GroupOutline) -> Iterator[Flow]:
+    def group_flows(self, group: GroupSummary) -> Iterator[Flow]:
         for (action, value), (view, match) in product(_VERDICTS.items(), self._views()):
             for number, page in enumerate(group.pages(self.direction, action)):
                 calls = (step for rule_set in page for step in self._ask_set(rule_set, view))

@@ -9,7 +9,7 @@ from portwright.policy import (
     UDP,
     Clause,
     Filtering,
-    GroupOutline,
+    GroupSummary,
     InvalidPackets,
     Member,
     Packet,
@@ -17,6 +17,7 @@ from portwright.policy import (
     RuleSet,
     Verdict,
     implicit,
+    link_local,
     parse_frame,
     parse_mac,
     parse_prefix,
@@ -83,6 +84,9 @@ from .tables import (
     Unclaimed,
 )
 
+# The first release had this name.
+GroupOutline = GroupSummary
+
 __all__ = [
     "CONSUME",
     "COPIED",
@@ -125,6 +129,7 @@ __all__ = [
     "Function",
     "Goto",
     "GroupOutline",
+    "GroupSummary",
     "Hash",
     "InvalidPackets",
     "Label",
@@ -165,6 +170,7 @@ __all__ = [
     "from_ports",
     "from_prefix",
     "implicit",
+    "link_local",
     "on_port",
     "parse_frame",
     "parse_mac",

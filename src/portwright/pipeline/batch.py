@@ -10,7 +10,7 @@ from portwright.model import Network
 from portwright.network_types import IdField
 from portwright.policy import (
     Clause,
-    GroupOutline,
+    GroupSummary,
     Member,
 )
 
@@ -95,7 +95,7 @@ class Batch:
     """Changes that reach the switch together. `None` takes something away."""
 
     ports: dict[str, Attachment | None] = field(default_factory=dict)
-    groups: dict[str, GroupOutline | None] = field(default_factory=dict)
+    groups: dict[str, GroupSummary | None] = field(default_factory=dict)
     add: list[ValueOwner] = field(default_factory=list)
     remove: list[ValueOwner] = field(default_factory=list)
 

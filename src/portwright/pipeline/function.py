@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 from msgspec import Struct
 
 from portwright.model import Direction, Network
-from portwright.policy import Clause, GroupOutline, Member
+from portwright.policy import Clause, GroupSummary, Member
 
 from .events import Answer, BoundPort, PacketEvent, Record, RemotePort
 from .tables import Declaration, Flow, Role, Slot
@@ -72,7 +72,7 @@ class Function:
     def port_flows(self, port: BoundPort) -> Iterable[Flow]:
         return ()
 
-    def group_flows(self, group: GroupOutline) -> Iterable[Flow]:
+    def group_flows(self, group: GroupSummary) -> Iterable[Flow]:
         """Flows for a security group that a port of this host uses."""
         return ()
 

@@ -16,13 +16,13 @@ from .clauses import (
     limitation,
     port_masks,
 )
-from .groups import GroupOutline, rule_name
+from .groups import GroupSummary, rule_name
 from .index import Address, PolicyIndex
 from .limits import ports_over_limit
 from .lookups import MAX_LOOKUPS
 from .packets import Packet, parse_frame
 from .ports import Filtering, PolicyError, PortPolicy, Ranked, Source
-from .prefixes import Prefix, format_mac, parse_mac, parse_prefix
+from .prefixes import Prefix, format_mac, link_local, parse_mac, parse_prefix
 from .provider import DEFAULT_SERVICES, ProviderChoice, ProviderChooser, ProviderRule, Service
 from .verdicts import InvalidPackets, Verdict, decide, describe_rule
 
@@ -38,7 +38,7 @@ __all__ = [
     "Address",
     "Clause",
     "Filtering",
-    "GroupOutline",
+    "GroupSummary",
     "InvalidPackets",
     "Member",
     "Packet",
@@ -61,6 +61,7 @@ __all__ = [
     "format_mac",
     "intersection",
     "limitation",
+    "link_local",
     "parse_frame",
     "parse_mac",
     "parse_prefix",

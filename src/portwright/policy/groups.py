@@ -1,4 +1,4 @@
-"""The summary of a security group: all about it that does not grow with its rules."""
+"""The facts about a security group that do not grow with its rules."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -15,7 +15,7 @@ PAGE_SIZE = 100
 ACTIONS: tuple[RuleAction, ...] = ("deny", "allow")
 
 
-class GroupOutline(Struct, frozen=True):
+class GroupSummary(Struct, frozen=True):
     """A group as the switch needs it besides its rules: the rule sets that packets must ask.
 
     `fragmentable` lists the (rule set, IP version, protocol) whose allow rules look at a header
@@ -35,19 +35,19 @@ class GroupOutline(Struct, frozen=True):
         """How many table lookups the group's rules cost one packet, at most."""
         return sum(page_cost(page) for action in ACTIONS for page in self.pages(direction, action))
 
-    def union(self, other: "GroupOutline") -> "GroupOutline":
+    def union(self, other: "GroupSummary") -> "GroupSummary":
         rule_sets = _in_order({*self.rule_sets, *other.rule_sets})
-        return GroupOutline(self.id, rule_sets, self.fragmentable | other.fragmentable)
+        return GroupSummary(self.id, rule_sets, self.fragmentable | other.fragmentable)
 
 
-class GroupSummary(NamedTuple):
+class GroupAnalysis(NamedTuple):
     """A group, and what is worked out once for each version of it.
 
     `pages` has each page with its cost, and `warnings` a line for each rule that fails closed.
     """
 
     group: SecurityGroup
-    outline: GroupOutline
+    summary: GroupSummary
     pages: dict[tuple[Direction, RuleAction], list[tuple[tuple[RuleSet, ...], int]]]
     warnings: tuple[str, ...]
 
@@ -60,7 +60,7 @@ def page_cost(rule_sets: Sequence[RuleSet]) -> int:
     return max(2, 1 + sum(1 if rule_set.remote is None else 2 for rule_set in rule_sets))
 
 
-def summarise(group: SecurityGroup) -> GroupSummary:
+def analyse(group: SecurityGroup) -> GroupAnalysis:
     shapes = {
         (
             rule.direction,
@@ -81,12 +81,12 @@ def summarise(group: SecurityGroup) -> GroupSummary:
         for protocol in _later_fragment_protocols(clause)
     )
     warnings = _warnings(group) if any(map(limitation, shapes)) else ()
-    outline = GroupOutline(group.id, _in_order({c.rule_set for c in clauses}), fragmentable)
+    summary = GroupSummary(group.id, _in_order({c.rule_set for c in clauses}), fragmentable)
     pages = {
-        kind: [(page, page_cost(page)) for page in outline.pages(*kind)]
+        kind: [(page, page_cost(page)) for page in summary.pages(*kind)]
         for kind in product(DIRECTIONS, ACTIONS)
     }
-    return GroupSummary(group, outline, pages, warnings)
+    return GroupAnalysis(group, summary, pages, warnings)
 
 
 def rule_name(rule: Rule, index: int) -> str:

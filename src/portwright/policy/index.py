@@ -18,7 +18,7 @@ from portwright.model import (
 )
 
 from .clauses import Remote
-from .groups import GroupOutline, GroupSummary, summarise
+from .groups import GroupAnalysis, GroupSummary, analyse
 from .lookups import TooManyDenies, fit, needed, over_limit
 from .ports import PolicyError, PortPolicy, member_addresses, policy_of
 from .prefixes import Prefix, parse_prefix
@@ -39,8 +39,8 @@ class PolicyIndex:
         self.state = State()
         self.mandatory: dict[str, SecurityGroup] = {}
         self._members: dict[Remote, Counter[Address]] = {}
-        self._summaries: dict[str, GroupSummary] = {}
-        self._proposed: dict[str, GroupSummary] = {}
+        self._analyses: dict[str, GroupAnalysis] = {}
+        self._proposed: dict[str, GroupAnalysis] = {}
         self.apply(Change(tuple(objects)))
 
     def apply(self, change: Change) -> dict[Remote, dict[Address, bool]]:
@@ -78,26 +78,26 @@ class PolicyIndex:
         mandatory = self.mandatory.values()
         policy = policy_of(port, self.state, mandatory, security_groups=self.security_groups)
         try:
-            return replace(policy, lookups=fit(self._summaries_of(policy)))
+            return replace(policy, lookups=fit(self._analyses_of(policy)))
         except TooManyDenies as error:
             raise PolicyError(str(error)) from None
 
-    def outline(self, group: str) -> GroupOutline:
-        return self.summary(self.state.security_groups[group]).outline
+    def summary(self, group: str) -> GroupSummary:
+        return self.analysis(self.state.security_groups[group]).summary
 
-    def summary(self, group: SecurityGroup) -> GroupSummary:
+    def analysis(self, group: SecurityGroup) -> GroupAnalysis:
         """The group may also be a new version that the state does not have yet."""
-        known = self._summaries.get(group.id)
+        known = self._analyses.get(group.id)
         if known is None or known.group is not group:
             known = self._proposed.get(group.id)
         if known is None or known.group is not group:
-            known = summarise(group)
+            known = analyse(group)
         in_state = self.state.security_groups.get(group.id) is group
-        (self._summaries if in_state else self._proposed)[group.id] = known
+        (self._analyses if in_state else self._proposed)[group.id] = known
         return known
 
     def propose(self) -> None:
-        """Starts on a new change, whose groups' summaries are kept in case it is applied."""
+        """Starts on a new change, whose groups' analyses are kept in case it is applied."""
         self._proposed = {}
 
     def policy_warnings(self, policy: PortPolicy) -> list[str]:
@@ -106,15 +106,15 @@ class PolicyIndex:
         for direction in DIRECTIONS:
             cut = sorted({s.group for s in policy.lookups.left_out if s.direction == direction})
             if cut:
-                cause = over_limit(needed(self._summaries_of(policy), direction), direction)
+                cause = over_limit(needed(self._analyses_of(policy), direction), direction)
                 names = ", ".join(cut[:5]) + (f" and {len(cut) - 5} more" if cut[5:] else "")
                 warnings.append(f"{cause}, so allow rules of these groups are left out: {names}")
         return warnings
 
     def warnings(self, group: str) -> tuple[str, ...]:
         """The group's rules that fail closed, and the remotes it names that are missing."""
-        _, outline, _, warnings = self.summary(self.state.security_groups[group])
-        for remote in dict.fromkeys(s.remote for s in outline.rule_sets if s.remote):
+        _, summary, _, warnings = self.analysis(self.state.security_groups[group])
+        for remote in dict.fromkeys(s.remote for s in summary.rule_sets if s.remote):
             target = self.state.get(remote)
             if target is None:
                 warnings += (f"group {group} names {remote.id}, which does not exist",)
@@ -136,14 +136,14 @@ class PolicyIndex:
                 del self._members[remote]
         return moved
 
-    def _summaries_of(self, policy: PortPolicy) -> list[GroupSummary]:
-        return [self.summary(self.state.security_groups[id_]) for _, id_ in policy.groups]
+    def _analyses_of(self, policy: PortPolicy) -> list[GroupAnalysis]:
+        return [self.analysis(self.state.security_groups[id_]) for _, id_ in policy.groups]
 
     def _index_group(self, id_: str) -> None:
         group = self.state.security_groups.get(id_)
-        self._summaries.pop(id_, None)
+        self._analyses.pop(id_, None)
         if (proposed := self._proposed.pop(id_, None)) and proposed.group is group:
-            self._summaries[id_] = proposed
+            self._analyses[id_] = proposed
         if group is not None and group.apply_to is not None:
             self.mandatory[id_] = group
         else:

@@ -59,7 +59,7 @@ def _may_cost_more(policy_index: PolicyIndex, group: SecurityGroup) -> bool:
     old = policy_index.state.security_groups.get(group.id)
     if old is None or old.apply_to != group.apply_to:
         return True
-    before, after = (policy_index.summary(version).pages for version in (old, group))
+    before, after = (policy_index.analysis(version).pages for version in (old, group))
     return any(
         sum(cost for _, cost in after[direction, action])
         > sum(cost for _, cost in before[direction, action])
@@ -79,5 +79,5 @@ def _costs(
     groups = {group.id: group for group in imposed if applies(group, port)}
     if port.port_security_enabled and policy_index.security_groups:
         groups |= {group.id: group for group in listed if group is not None}
-    summaries = [policy_index.summary(group) for group in groups.values()]
-    return [needed(summaries, direction) for direction in DIRECTIONS]
+    analyses = [policy_index.analysis(group) for group in groups.values()]
+    return [needed(analyses, direction) for direction in DIRECTIONS]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from portwright.model import DIRECTIONS, TIERS, Direction, RuleAction
 
 from .clauses import RuleSet
-from .groups import GroupSummary, page_cost
+from .groups import GroupAnalysis, page_cost
 
 # What one port's groups may cost in one direction. The rest of the 4,096 is left for the other
 # tables, a lightly filtered receiver, and a flood's tunnel peers.
@@ -55,7 +55,7 @@ class _Candidate(NamedTuple):
     rule_sets: tuple[RuleSet, ...]
 
 
-def needed(groups: Iterable[GroupSummary], direction: Direction) -> int:
+def needed(groups: Iterable[GroupAnalysis], direction: Direction) -> int:
     """What all pages of these groups would cost."""
     return sum(candidate.cost for group in groups for candidate in _candidates(group, direction))
 
@@ -67,7 +67,7 @@ def over_limit(cost: int, direction: Direction) -> str:
     )
 
 
-def fit(groups: Iterable[GroupSummary]) -> Lookups:
+def fit(groups: Iterable[GroupAnalysis]) -> Lookups:
     """Denies go first, then the operator's allows, then each group's first page, and so on."""
     groups = list(groups)
     pages: list[Page] = []
@@ -88,11 +88,11 @@ def fit(groups: Iterable[GroupSummary]) -> Lookups:
     return Lookups(tuple(sorted(pages)), frozenset(left_out), heavy)
 
 
-def _candidates(summary: GroupSummary, direction: Direction) -> Iterable[_Candidate]:
-    group = summary.group
+def _candidates(analysis: GroupAnalysis, direction: Direction) -> Iterable[_Candidate]:
+    group = analysis.group
     tier, is_tenants = TIERS.index(group.tier), group.apply_to is None and not group.provider
     for allows in (False, True):
-        pages = summary.pages[direction, "allow" if allows else "deny"]
+        pages = analysis.pages[direction, "allow" if allows else "deny"]
         if allows and not pages and group.apply_to is None:
             # Asked in advance, so that the group's first rule does not rewrite all its ports.
             pages = [((), page_cost(()))]

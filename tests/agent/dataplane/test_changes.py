@@ -191,12 +191,12 @@ class Tables:
     """What the batches have put into the switch, judged as the firewall's flows would."""
 
     def __init__(self, manager):
-        self.ports, self.outlines, self.pieces = {}, {}, Counter()
+        self.ports, self.summaries, self.pieces = {}, {}, Counter()
         manager.update = self.update  # No flows are compiled, so many more sequences fit.
 
     def update(self, batch):
         self.ports |= batch.ports
-        self.outlines |= batch.groups
+        self.summaries |= batch.groups
         self.pieces.update(batch.add)
         self.pieces.subtract(batch.remove)
         assert min(self.pieces.values(), default=0) >= 0
@@ -218,8 +218,8 @@ class Tables:
         mac, address = (packet.src_mac, packet.src) if inward else (packet.dst_mac, packet.dst)
         address = parse_prefix(address)
         for page in plugged.port.policy.lookups.pages:
-            outline = self.outlines.get(page.group) if page.direction == direction else None
-            pages = outline.pages(direction, page.action) if outline else []
+            summary = self.summaries.get(page.group) if page.direction == direction else None
+            pages = summary.pages(direction, page.action) if summary else []
             for rule_set in pages[page.number] if page.number < len(pages) else ():
                 members = found.get((rule_set.remote, direction), ())
                 is_member = rule_set.remote is None or any(

@@ -115,7 +115,7 @@ def _scopes(manager: Manager, port: str) -> set[Scope]:
     plugged = manager.ports.get(port)
     if plugged is None:
         raise NotFound(f"port '{port}' has no flows: it is unknown here, or not up")
-    scopes = set(scopes_of_port(plugged.port, manager.outlines))
+    scopes = set(scopes_of_port(plugged.port, manager.summaries))
     return {scope for scope in scopes if scope.kind not in ("host", "network")}
 
 

@@ -126,7 +126,7 @@ def port_status(agent: View, id_: str) -> dict[str, Any]:
     device = agent.switch.devices.device(id_)
     phase = phase_of(agent, id_)
     entries = dict.fromkeys(agent.planner.tracker.reachable(local.groups))
-    # A group's outline is no rule, so it counts only when nothing else of the group is left.
+    # A group's summary is no rule, so it counts only when nothing else of the group is left.
     pending = sum(len(entry.missing) + len(entry.stale) or len(entry) for entry in entries)
     return {
         "id": id_,

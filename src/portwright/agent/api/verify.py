@@ -117,7 +117,7 @@ async def _compile(engine: Engine, snapshot: _Snapshot) -> Manager:
     """In small steps, so that ports are bound meanwhile."""
     policy_index = engine.config.policy_index(snapshot.objects)
     async for group in in_turns(policy_index.state.security_groups.values()):
-        policy_index.summary(group)
+        policy_index.analysis(group)
     with WATCHDOG.watching():
         dataplane = Dataplane(
             engine.config, engine.loaded, policy_index, snapshot.tunnels, snapshot.allocations

@@ -60,9 +60,9 @@ class GroupTracker:
         if new is group.group:
             return
         group.follow(new)
-        outline = self._policy_index.outline(group_id) if new else None
-        if outline != group.outline:  # Or else the old object stays, which is quicker to compare.
-            group.outline = outline
+        summary = self._policy_index.summary(group_id) if new else None
+        if summary != group.summary:  # Or else the old object stays, which is quicker to compare.
+            group.summary = summary
         self.touched[group] = None
         self.requeue([group])
 
@@ -87,7 +87,7 @@ class GroupTracker:
                 yield from group.remotes
 
     def take_prompt(self, batch: Batch, pending: PendingRules[Any], size: int) -> None:
-        """Takes what live ports should not wait for: old denies, outlines and provider rules.
+        """Takes what live ports should not wait for: old denies, summaries and provider rules.
 
         Call it only if no revocation holds `pending` back.
         """
@@ -116,14 +116,14 @@ class GroupTracker:
 
     def _link_remotes(self, group: PendingGroup) -> None:
         """A remote stays loaded while a group names it, or its live ports still look there."""
-        outlines = group.outline, group.outline_sent if group.live else None
-        if outlines == group.linked:
+        summaries = group.summary, group.summary_sent if group.live else None
+        if summaries == group.linked:
             return
-        group.linked = outlines
+        group.linked = summaries
         named: dict[_RemoteKey, set[RuleAction]] = {}
         sent: set[_RemoteKey] = set()
-        for is_sent, outline in enumerate(outlines):
-            for _, direction, action, remote in outline.rule_sets if outline else ():
+        for is_sent, summary in enumerate(summaries):
+            for _, direction, action, remote in summary.rule_sets if summary else ():
                 if remote is not None:
                     named.setdefault((remote, direction), set()).add(action)
                     sent.update([(remote, direction)] if is_sent else ())

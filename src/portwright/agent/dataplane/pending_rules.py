@@ -17,7 +17,7 @@ from portwright.policy import (
     PORTED,
     Address,
     Clause,
-    GroupOutline,
+    GroupSummary,
     Member,
     Remote,
     RuleSet,
@@ -131,7 +131,7 @@ class PendingRules(PendingFlows[_Item]):
 
 
 class PendingGroup(PendingRules[Rule]):
-    """One security group's pending rules and outline.
+    """One security group's pending rules and summary.
 
     `users` are the local ports that the state gives the group. `plugged` are those that have it
     in the switch, and `live` those of them whose packets are looked up in it.
@@ -141,11 +141,11 @@ class PendingGroup(PendingRules[Rule]):
         super().__init__(project)
         self.id = id_
         self.group: SecurityGroup | None = None
-        self.outline: GroupOutline | None = None
-        self.outline_sent: GroupOutline | None = None
+        self.summary: GroupSummary | None = None
+        self.summary_sent: GroupSummary | None = None
         self.remotes: list[PendingMembers] = []
-        # The outlines from which `remotes` was worked out.
-        self.linked: tuple[GroupOutline | None, GroupOutline | None] = None, None
+        # The summaries from which `remotes` was worked out.
+        self.linked: tuple[GroupSummary | None, GroupSummary | None] = None, None
         self.users: set[str] = set()
         self.plugged: set[str] = set()
         self.live: set[str] = set()
@@ -155,7 +155,7 @@ class PendingGroup(PendingRules[Rule]):
         self._old_remotes: set[str | None] = set()
 
     def __len__(self) -> int:
-        return super().__len__() + (self.outline != self.outline_sent)
+        return super().__len__() + (self.summary != self.summary_sent)
 
     @property
     def tier(self) -> int:
@@ -173,7 +173,7 @@ class PendingGroup(PendingRules[Rule]):
     @property
     def changes_pages(self) -> bool:
         """Whether rule sets would move to pages that the live ports do not ask yet."""
-        new, sent = self.outline, self.outline_sent
+        new, sent = self.summary, self.summary_sent
         if new is None or sent is None or new == sent:
             return False
         both = sent.union(new)
@@ -219,18 +219,18 @@ class PendingGroup(PendingRules[Rule]):
         self._summarised()
         return bool(self.stale) and remote.id in self._old_remotes
 
-    def take_outline(self, batch: Batch) -> None:
+    def take_summary(self, batch: Batch) -> None:
         """A live group keeps its old rule sets until their rules are gone."""
-        outline = self.outline
-        if self.live and self.stale and outline and self.outline_sent not in (None, outline):
-            assert self.outline_sent is not None
-            outline = outline.union(self.outline_sent)
-        if outline != self.outline_sent:
-            batch.groups[self.id] = self.outline_sent = outline
+        summary = self.summary
+        if self.live and self.stale and summary and self.summary_sent not in (None, summary):
+            assert self.summary_sent is not None
+            summary = summary.union(self.summary_sent)
+        if summary != self.summary_sent:
+            batch.groups[self.id] = self.summary_sent = summary
 
     def take_stale(self, batch: Batch, limit: int | None = None) -> int:
         taken = super().take_stale(batch, limit)
-        self.take_outline(batch)
+        self.take_summary(batch)
         return taken
 
     def _subject(self, item: Rule) -> Clause | None:

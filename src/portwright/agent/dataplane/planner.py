@@ -205,7 +205,7 @@ class Planner:
         """The parts of another object on which a port's own flows, or its being open, depend."""
         value = self.policy_index.state.get(key)
         if isinstance(value, SecurityGroup):
-            rule_sets = self.policy_index.outline(value.id).rule_sets
+            rule_sets = self.policy_index.summary(value.id).rule_sets
             own = value.tier, value.stateful, value.fault, value.apply_to, value.provider
             return *own, rule_sets
         return value.fault if isinstance(value, AddressGroup) else value

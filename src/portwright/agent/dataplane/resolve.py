@@ -18,8 +18,8 @@ def resolve(port: Port, policy_index: PolicyIndex) -> BoundPort:
 
 
 def _check_denied_addresses(policy: PortPolicy, policy_index: PolicyIndex) -> None:
-    outlines = [policy_index.outline(ranked.group) for ranked in policy.groups]
-    denying = (s for outline in outlines for s in outline.rule_sets if s.action == "deny")
+    summaries = [policy_index.summary(ranked.group) for ranked in policy.groups]
+    denying = (s for summary in summaries for s in summary.rule_sets if s.action == "deny")
     for remote in filter(None, (rule_set.remote for rule_set in denying)):
         target = policy_index.state.get(remote)
         if isinstance(target, AddressGroup) and target.fault is not None:

@@ -106,7 +106,7 @@ class Revocation:
         if not self._index(room):
             return False
         for group in self._only(PendingGroup):
-            group.take_outline(batch)
+            group.take_summary(batch)
         # The smallest goes first, so that a small revocation does not wait for a large one.
         for pending in sorted(self.pending, key=lambda each: each.counts.narrowing):
             for item in list(islice(pending.narrowing(), max(room, 0) + 1)):
@@ -122,7 +122,7 @@ class Revocation:
                 room -= _take(batch, [*work, (pending, item)])
                 room -= len(self._allows) // _SEARCHES_PER_FLOW
             if isinstance(pending, PendingGroup):
-                pending.take_outline(batch)  # Its old rule sets go with their last rule.
+                pending.take_summary(batch)  # Its old rule sets go with their last rule.
         return not any(pending.narrows for pending in self.pending)
 
     def _needs_one_bundle(self) -> bool:
@@ -162,7 +162,7 @@ class Revocation:
         _take(batch, list(self._required(self._kept, losses)))
         for group in self._kept:
             if isinstance(group, PendingGroup):
-                group.take_outline(batch)
+                group.take_summary(batch)
         return True
 
     def _required(self, among: list[_Pending], losses: list[_Loss] | None) -> Iterator[_Work]:
@@ -195,8 +195,8 @@ class Revocation:
         wholes: list[tuple[set[str], RuleAction]] = [(lost, "allow"), (gained, "deny")]
         for ids, action in wholes:
             for group in (self._groups[id_] for id_ in sorted(ids)):
-                outlines = filter(None, (group.outline, group.outline_sent))
-                if any(s.action == action for outline in outlines for s in outline.rule_sets):
+                summaries = filter(None, (group.summary, group.summary_sent))
+                if any(s.action == action for summary in summaries for s in summary.rule_sets):
                     rules = list(islice(group.rules(), budget + 1))
                     if (budget := budget - len(rules)) < 0:
                         return None

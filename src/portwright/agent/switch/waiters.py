@@ -28,8 +28,8 @@ class _Outstanding:
                 owed.clear()
             while owed and owed[-1] not in pending:
                 owed.pop()
-        lacks_outline = len(entry) > len(entry.missing) + len(entry.stale)
-        return not (self._missing or self._stale or lacks_outline)
+        lacks_summary = len(entry) > len(entry.missing) + len(entry.stale)
+        return not (self._missing or self._stale or lacks_summary)
 
 
 @dataclass(slots=True)

@@ -5,7 +5,6 @@ being here. So each host has a MAC of its own, which stands in for it between ho
 """
 
 from collections.abc import Iterator
-from ipaddress import IPv6Address
 from typing import NamedTuple
 
 from portwright.pipeline import (
@@ -30,6 +29,7 @@ from portwright.pipeline import (
     Table,
     Term,
     fields,
+    link_local,
     on_port,
     parse_mac,
     parse_prefix,
@@ -112,7 +112,7 @@ class Departures(Function):
         network, deliver = NETWORK.eq(port.network.id), (Set(DESTINATION, port.id), DONE)
         addresses = [parse_prefix(fixed.ip_address) for fixed in port.port.fixed_ips]
         if any(address.version == 6 for address in addresses):
-            addresses.append(_link_local(mac))
+            addresses.append(link_local(mac))
         for address in addresses:
             yield self.routers.flow([network, FROM_UPLINK.eq(0), *_asking_for(address)], *deliver)
 
@@ -145,9 +145,3 @@ def _asking_for(address: Prefix) -> list[Term]:
     if address.version == 4:
         return [*_ARP_REQUEST, fields.ARP_TPA.eq(address.address)]
     return [*_SOLICITATION, fields.ND_TARGET.eq(address.address)]
-
-
-def _link_local(mac: int) -> Prefix:
-    """The EUI-64 address that the router advertises, and so the one that guests ask for."""
-    identifier = ((mac >> 24) << 40 | 0xFFFE << 24 | mac & 0xFFFFFF) ^ 1 << 57
-    return parse_prefix(str(IPv6Address(0xFE80 << 112 | identifier)))

@@ -31,7 +31,7 @@ from portwright.pipeline.matches import on_port
 from portwright.pipeline.stages import Deflector, Stage
 from portwright.pipeline.stages.local_delivery import Flood, Holders
 from portwright.pipeline.tables import Flow
-from portwright.policy import Clause, GroupOutline, Member
+from portwright.policy import Clause, GroupSummary, Member
 
 from .chain import Chain, Links
 from .flowset import FlowSet
@@ -52,7 +52,7 @@ class Host(Struct, frozen=True):
 
 
 FlowOwner = (
-    Host | Links | Network | Flood | Holders | BoundPort | Attachment | GroupOutline | ValueOwner
+    Host | Links | Network | Flood | Holders | BoundPort | Attachment | GroupSummary | ValueOwner
 )
 _Hook = Callable[[Any], Iterable[Flow]]
 
@@ -65,7 +65,7 @@ _SCOPES: dict[type, Callable[[Any], Scope]] = {
     Holders: lambda holders: Scope("network", holders.network),
     BoundPort: lambda port: Scope("port", port.id),
     Attachment: lambda attachment: Scope("port", attachment.port.id),
-    GroupOutline: lambda group: Scope("group", group.id),
+    GroupSummary: lambda group: Scope("group", group.id),
     Clause: lambda clause: _group_scope(clause.rule_set.group),
     Member: lambda member: Scope("remote", member.remote.id),
     Segment: lambda segment: Scope("network", segment.network.id),
@@ -325,7 +325,7 @@ def _hooks(layout: Layout) -> dict[type, list[tuple[Function, _Hook]]]:
         Segment: of_stages("segment_flows"),
         FloodBucket: of_stages("bucket_flows"),
         RemotePort: overriding("remote_flows"),
-        GroupOutline: overriding("group_flows"),
+        GroupSummary: overriding("group_flows"),
         Clause: overriding("clause_flows"),
         Member: overriding("member_flows"),
         Item: [(function, if_own(function, hook)) for function, hook in overriding("item_flows")],

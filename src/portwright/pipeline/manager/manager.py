@@ -17,7 +17,7 @@ from portwright.pipeline.function import Function
 from portwright.pipeline.registers import PORT_POOL
 from portwright.pipeline.stages import STAGES, with_stages
 from portwright.pipeline.tables import Label, Register
-from portwright.policy import GroupOutline
+from portwright.policy import GroupSummary
 
 from .chain import links_for
 from .compiler import Compiler, FlowOwner, Host, cause_of
@@ -80,7 +80,7 @@ class Manager:
         self.compiler = Compiler(self.layout, self._allocator)
         self.quarantine = self.compiler.quarantine
         self.ports: dict[str, Attachment] = {}
-        self.outlines: dict[str, GroupOutline] = {}
+        self.summaries: dict[str, GroupSummary] = {}
         self._effects: dict[str, QuarantineEffect] = {}
         self._floods = Floods(self._allocator)
         # Stored, so that the same port gives way in a clash after a restart.
@@ -99,15 +99,15 @@ class Manager:
         ports = self._with_retries(batch.ports)
         previous = {id_: self._unplug(id_) for id_ in ports}
         for id_ in batch.groups:
-            self.outlines.pop(id_, None)
+            self.summaries.pop(id_, None)
             compiler.remove(("group", id_))
         self._remove_all(batch.remove)
         if batch.remove and isinstance(batch.remove[-1], Item):
             compiler.retry_items()
-        for id_, outline in batch.groups.items():
-            if outline is not None:
-                self.outlines[id_] = outline
-                compiler.add(("group", id_), outline)
+        for id_, summary in batch.groups.items():
+            if summary is not None:
+                self.summaries[id_] = summary
+                compiler.add(("group", id_), summary)
         self._add_all(batch.add)
         for id_ in sorted(ports, key=partial(self._allocator.knows, self._clashing)):
             self._plug(id_, previous[id_], ports[id_])
@@ -297,7 +297,7 @@ class Manager:
 
     def _attach_one(self, id_: str) -> None:
         plugged = self.ports[id_]
-        effect = self.quarantine.quarantine_effect(plugged.port, self.outlines)
+        effect = self.quarantine.quarantine_effect(plugged.port, self.summaries)
         if effect != self.quarantine_effect(id_):
             self._touched.add(id_)
         if effect.bypassed:

@@ -11,7 +11,7 @@ from portwright.pipeline.events import BoundPort
 from portwright.pipeline.function import Function, needed_functions
 from portwright.pipeline.stages import Stage
 from portwright.pipeline.tables import Slot
-from portwright.policy import GroupOutline
+from portwright.policy import GroupSummary
 
 
 class Scope(NamedTuple):
@@ -83,11 +83,11 @@ class Quarantine:
         )
 
     def quarantine_effect(
-        self, port: BoundPort, outlines: Mapping[str, GroupOutline]
+        self, port: BoundPort, summaries: Mapping[str, GroupSummary]
     ) -> QuarantineEffect:
         if not self._failures:
             return QuarantineEffect()
-        failed = self._within(scopes_of_port(port, outlines))
+        failed = self._within(scopes_of_port(port, summaries))
         # A filter that lacks one of its feature's items might pass what the item denies.
         of_items = self._within(scope for scope in self._failures if scope.kind == "feature")
         failed |= {name: f for name, f in of_items.items() if self._closes(f, port)}
@@ -121,10 +121,10 @@ class Quarantine:
             return True
 
 
-def scopes_of_port(port: BoundPort, outlines: Mapping[str, GroupOutline]) -> Iterator[Scope]:
+def scopes_of_port(port: BoundPort, summaries: Mapping[str, GroupSummary]) -> Iterator[Scope]:
     yield from (HOST, Scope("network", port.network.id), Scope("port", port.id))
     for _, group in port.policy.groups:
         yield Scope("group", group)
-        for rule_set in outlines[group].rule_sets if group in outlines else ():
+        for rule_set in summaries[group].rule_sets if group in summaries else ():
             if rule_set.remote is not None:
                 yield Scope("remote", rule_set.remote.id)
