@@ -37,7 +37,7 @@ def install_release(folder):
         "import importlib.metadata as m, portwright;"
         "print(portwright.__file__);"
         "print(*{e.dist.locate_file('') for e in m.entry_points(group='portwright.functions')},"
-        " *m.entry_points(group='portwright.features'))"
+        " *(e for e in m.entry_points(group='portwright.features') if e.dist.name == 'portwright'))"
     )
     code, entry_points = run(
         sys.executable, "-c", question, cwd=folder, PYTHONPATH=str(target)
