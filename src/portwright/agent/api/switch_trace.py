@@ -74,6 +74,8 @@ def read_journey(manager: Manager, output: str, direction: Direction) -> Journey
         )
         if table is goal and step.match is not None:
             return Journey("passed", None, effects, path)
+        if table is Input.meters:
+            effects.append(f"{owner} limits its rate")
         if table is not None and not _is_stage(manager, table):
             owner = table.owner
             effects += _effects(owner, step)
@@ -139,8 +141,6 @@ def _effects(owner: str, step: Step) -> Iterator[str]:
         yield f"{owner} sets {field} to {value}"
     if "controller(" in step.actions:
         yield f"{owner} hands it to the agent"
-    elif "meter:" in step.actions:
-        yield f"{owner} limits its rate"
 
 
 def _receiver(manager: Manager, step: Step | None) -> str:
