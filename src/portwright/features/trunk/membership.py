@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
-from portwright.model import key_of, salvage
+from portwright.model import key_of, parse_leniently
 from portwright.neutron.adapter import Context, Resource
 
 from .model import Subport, Trunk
@@ -101,5 +101,5 @@ class Membership:
 
     def _read(self, entries: Iterable[Mapping[str, Any]]) -> dict[str, Subport]:
         raw = ({**entry, "id": entry["port_id"], "trunk_id": self._trunk_id} for entry in entries)
-        read = (salvage(Subport.section, each) for each in raw)
+        read = (parse_leniently(Subport.section, each) for each in raw)
         return {sub.id: sub for sub in read if isinstance(sub, Subport)}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 
-from portwright.model import StateObject, key_of, salvage
+from portwright.model import StateObject, key_of, parse_leniently
 from portwright.neutron.adapter import (
     Adapter,
     Context,
@@ -47,7 +47,7 @@ class TrunkAdapter(Adapter):
 
     def objects(self, port: LocalPort, neutron: Lookup) -> Iterator[StateObject]:
         if trunk := _trunk_of(port, neutron):
-            yield salvage(Trunk.section, trunk.pick("id", "port_id"))
+            yield parse_leniently(Trunk.section, trunk.pick("id", "port_id"))
 
     def reported_after(self, port: LocalPort, neutron: Lookup) -> list[str]:
         """Nova resumes the guest when its parent is up, and the guest may use a subport at once."""
