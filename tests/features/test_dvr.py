@@ -98,6 +98,30 @@ def test_a_frame_that_a_peer_has_routed_comes_from_the_gateway_through_the_firew
     assert not sandbox.delivered(host.wire, routed(PEER, GUEST, 23))
 
 
+def test_a_tapped_guest_is_routed_and_filtered_as_before(sandbox, host):
+    """LP 1563967."""
+    collector = sandbox.add_wire("collector")
+    host.agent.apply(
+        {
+            "ports": [port("collector", Endpoint("fa:16:3e:00:00:0b", "10.0.0.11"))],
+            "tap_services": [{"id": "ids", "port_id": "collector"}],
+            "tap_flows": [{"id": "watch", "tap_service_id": "ids", "source_port": "guest"}],
+        }
+    )
+    host.agent.wait_for("collector", "complete")
+    sandbox.settle()
+
+    delivered = [routed(ROUTER.mac, GUEST)]
+    arrived = sandbox.exchange(host.wire, routed(PEER, GUEST))
+    assert arrived == {host.guest: delivered, collector: delivered}
+    assert not sandbox.delivered(host.wire, routed(PEER, GUEST, 23))
+    question = frames.arp(GUEST, ROUTER)
+    assert sandbox.exchange(host.guest, question) == {
+        host.router: [question],
+        collector: [question],
+    }
+
+
 def test_a_routed_frame_reaches_a_pairs_mac_and_a_guest_that_was_replugged(sandbox, host):
     """LP 2093248, LP 1869887, LP 1562467, LP 1938685."""
     virtual = Endpoint("00:00:5e:00:01:07", "10.0.0.77")
