@@ -39,10 +39,14 @@ def live_migration(cleanup: ExitStack, cloud: FullCloud) -> str:
 
 def large_group(cleanup: ExitStack, cloud: FullCloud, host: str) -> str:
     """A server in a group of 3,000 rules becomes ACTIVE, and answers SSH."""
-    group = _group(cleanup, cloud, tcp(_SSH), tcp(_ALLOWED))
-    # No two rules share a prefix or a port, so neither agent can merge any.
-    prefixes = (f"{IPv4Address('100.64.0.0') + 2 * number}/32" for number in range(_RULES))
-    rules = (tcp(10_000 + 2 * n, remote_ip_prefix=prefix) for n, prefix in enumerate(prefixes))
+    group = _group(cleanup, cloud)
+    # No two of these share a prefix or a port, so neither agent can merge any.
+    rules = [
+        tcp(10_000 + 2 * n, remote_ip_prefix=f"{IPv4Address('100.64.0.0') + 2 * n}/32")
+        for n in range(_RULES - 2)
+    ]
+    # The rules that the checks need are seeded too, which shows that the agent has fetched them.
+    rules += [tcp(port, remote_ip_prefix="0.0.0.0/0") for port in (_SSH, _ALLOWED)]
     seed_rules(cloud.controller, group, rules)
     server = Server(cleanup, cloud, group)
     began = time.monotonic()
