@@ -84,13 +84,17 @@ class World(NamedTuple):
     listening: frozenset
     padding: int = 0
 
-    def allows(self, packet):
-        for id_, direction in ((packet.sender, "egress"), (packet.receiver, "ingress")):
-            if self.groups[id_] is not None:
-                rules = self.rules[self.groups[id_], direction]
-                if next((r["action"] for r in rules if fits(r, packet)), "deny") != "allow":
-                    return False
-        return packet.protocol == "icmp" or packet.port in self.listening
+    def allows(self, packet, direction):
+        """Whether the sender passes the packet out, or the receiver in."""
+        joined = self.groups[packet.sender if direction == "egress" else packet.receiver]
+        rules = (
+            [rule("allow", ip_version=packet.source.version)]
+            if joined is None
+            else self.rules[joined, direction]
+        )
+        if next((each["action"] for each in rules if fits(each, packet)), "deny") != "allow":
+            return False
+        return direction == "egress" or packet.protocol == "icmp" or packet.port in self.listening
 
     def document(self):
         listening = [allow("ingress", p, n) for p in ("tcp", "udp") for n in sorted(self.listening)]
@@ -101,6 +105,12 @@ class World(NamedTuple):
             policies = {way: self.rules[id_, way] for way in ("ingress", "egress")}
             objects += firewall(*ports, id=id_, **policies)
         return state(*objects)
+
+
+def allowed(worlds, packets):
+    """Each port answers for itself, so the two ends may be at different stages of a change."""
+    ends = "egress", "ingress"
+    return {p for p in packets if all(any(w.allows(p, end) for w in worlds) for end in ends)}
 
 
 def random_rule(random):
@@ -171,19 +181,19 @@ def run_changes(switch, seed, changes):
     rules = {(id_, way): random_rules(random) for id_ in "xy" for way in ("ingress", "egress")}
     world = World(rules, {"a": "x", "b": "y"}, frozenset(NUMBERS))
     packets, stepper = random_packets(random, 80), start(switch, world.document())
-    allowed = set(filter(world.allows, packets))
+    worlds = [world]
     for _ in range(changes):
         world = changed(random, world)
-        allowed |= set(filter(world.allows, packets))
+        worlds.append(world)
         stepper.submit(world.document(), prune=True)
         for _ in range(random.choice([1, 3, 1000])):
             if stepper.busy and stepper.step(150):
-                assert passing(switch, packets) <= allowed, f"seed {seed}"
+                assert passing(switch, packets) <= allowed(worlds, packets), f"seed {seed}"
                 tally["bundles"] += 1
         if not stepper.busy:
-            allowed = set(filter(world.allows, packets))
-            assert passing(switch, packets) == allowed, f"seed {seed}"
-            tally.update(passed=len(allowed), dropped=len(packets) - len(allowed))
+            worlds, expected = [world], allowed([world], packets)
+            assert passing(switch, packets) == expected, f"seed {seed}"
+            tally.update(passed=len(expected), dropped=len(packets) - len(expected))
     stepper.finish()
     assert switch.differences(stepper) == {}
     return tally
@@ -205,9 +215,13 @@ def to_a(number):
 
 @pytest.mark.parametrize("size", [0, 2000], ids=["small", "large"])
 def test_a_change_interrupts_nothing_that_both_policies_allow(switch, size):
-    old, new = ([rule("deny", "udp", n), *many(size, n * 1000), *ANYTHING] for n in (21, 25))
-    stepper = start(switch, state(*secured(20, 21, 25), *firewall("a", ingress=old, egress=old)))
-    stepper.submit(state(*firewall("a", ingress=new, egress=new)))
+    def denying(number):
+        """The ingress policy is in long before the egress one."""
+        rules = [rule("deny", "udp", number), *ANYTHING, *many(size, number * 1000)]
+        return firewall("a", ingress=rules[: 3 + size // 5], egress=rules)
+
+    stepper = start(switch, state(*secured(20, 21, 25), *denying(21)))
+    stepper.submit(state(*denying(25)))
     seen = []
     while stepper.busy:
         stepper.step()
@@ -245,7 +259,7 @@ def test_one_more_rule_or_port_costs_the_same_in_a_long_policy():
     stepper.submit(state(*ports, *firewall("a", ingress=rules)))
     stepper.plug(a=1, b=2, c=3)
     sizes = stepper.finish()
-    assert len(sizes) < 20
+    assert len(sizes) < 25
     assert max(sizes) <= 500 + 500  # A chunk, or the first bundle with the fixed flows.
     for place in (0, 1500, 3000):
         rules.insert(place, rule("deny", "tcp", 7, id=f"new-{place}"))

@@ -1,6 +1,8 @@
 """Firewall groups from state files, with real packets."""
 
+import errno
 import re
+import socket
 
 import pytest
 
@@ -242,14 +244,22 @@ def test_it_costs_packets_nothing_while_unused(host):
 def test_it_works_for_real_guests_and_survives_restarts(sandbox):
     agent = sandbox.start_agent()
     base = open_group(), port("a", "open"), port("b", "open")
-    agent.apply(state(*base, *firewall("a", ingress=[rule("allow", "tcp", 80), *many(300)])))
+    agent.apply(state(*base, *firewall("a", ingress=[rule("allow", "tcp", "79:80"), *many(300)])))
     a, b = sandbox.add_guest("a", A.mac, [A.ip]), sandbox.add_guest("b", B.mac, [B.ip])
     agent.wait_for("a", "complete")
     agent.wait_for("b", "complete")
     agent.wait()
-    a.listen(80)
+    listener = a.listen(80)
     a.listen(81)
-    assert b.connects(A.ip, 80)
+    with b.socket(socket.AF_INET, socket.SOCK_STREAM) as client:
+        client.settimeout(60)
+        client.connect((A.ip, 80))
+        with listener.accept()[0] as server:
+            server.sendall(LARGE)
+        assert client.makefile("rb").read() == LARGE
+    with b.socket(socket.AF_INET, socket.SOCK_STREAM) as client:
+        client.settimeout(60)
+        assert client.connect_ex((A.ip, 79)) == errno.ECONNREFUSED
     assert not b.connects(A.ip, 81, timeout=0.3)
     flows = sandbox.flows()
     agent.kill()
@@ -258,4 +268,4 @@ def test_it_works_for_real_guests_and_survives_restarts(sandbox):
     assert "after 0 changes" in agent.log
     sandbox.restart_vswitchd()
     wait_until(lambda: sandbox.flows() == flows, "the flows to come back")
-    assert b.connects(A.ip, 80)
+    wait_until(lambda: b.connects(A.ip, 80), "a connection")

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 # The key in `external_ids` that names the feature to which a switch port belongs.
 OWNER = "portwright-feature"
 MAX_RESOURCES = 10_000
-# Listing an item costs a fraction of compiling its flow.
+# A set counts as small if it has few new items, and at most this many times as many in all.
 _LISTED_PER_FLOW = 4
 
 
@@ -165,7 +165,7 @@ class FeatureState:
         for key, items in self._queue.items():
             is_new = items.progress is Progress.LISTING and not items.listed
             if count > 0 and is_new and self._ports_reading(key):
-                self._list_some(key, count)
+                self._list_some(key, count * _LISTED_PER_FLOW)
                 cost = max(1, items.missing, items.listed // _LISTED_PER_FLOW)
                 if items.progress is Progress.ADDING and items.missing <= count:
                     taken += self._take_missing(key, count)
@@ -191,7 +191,7 @@ class FeatureState:
 
     def _list_some(self, key: Key, count: int) -> None:
         try:
-            self._sets[key].list_some(count * _LISTED_PER_FLOW)
+            self._sets[key].list_some(count)
         except Exception as error:
             self._sets[key].abandon()
             self._fail(Call(self._owners[key[0]].name, "items", key), error)

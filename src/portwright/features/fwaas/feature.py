@@ -11,9 +11,9 @@ from .functions import (
     EgressFilter,
     IngressCommit,
     IngressFilter,
-    Outline,
     Policies,
     PolicyLookup,
+    PolicySummary,
 )
 from .objects import FirewallGroup, FirewallPolicy, FirewallRule, GroupAnswer, GroupQuery
 from .pages import BrokenPolicy, Entry, pages_of
@@ -36,13 +36,13 @@ class FirewallGroups(Feature):
         try:
             if (group := group_of(port.id, state)) is None:
                 return None
-            outlines = {side: _outline(group, id_, state) for side, id_ in group.policies.items()}
+            summaries = {side: _summary(group, id_, state) for side, id_ in group.policies.items()}
         except BrokenPolicy as error:
             raise FlowError(str(error)) from None
         if not group.admin_state_up:
             state.warn(f"firewall group {group.id} is down, so only implicit traffic passes")
             return Policies()
-        return Policies(**{str(side): outline for side, outline in outlines.items()})
+        return Policies(**{str(side): summary for side, summary in summaries.items()})
 
     def items(self, value: FirewallPolicy, state: StateView) -> Iterator[Entry | Version]:
         names, fragmentable = [], set[tuple[int, int]]()
@@ -55,7 +55,7 @@ class FirewallGroups(Feature):
             state.warn(str(error))
             yield Version(str(error), empty=True)
         else:
-            yield Version(Outline(tuple(names), frozenset(fragmentable)))
+            yield Version(PolicySummary(tuple(names), frozenset(fragmentable)))
 
     def explain(self, port: BoundPort, packet: Packet, state: StateView) -> Verdict | None:
         return judge(port.id, packet, state)
@@ -70,12 +70,12 @@ class FirewallGroups(Feature):
                 yield f"firewall group {group.id} is in ERROR, and its ports are closed: {cause}"
 
 
-def _outline(group: FirewallGroup, policy_id: str, state: StateView) -> Outline:
-    """A policy's version is its outline, or else the reason why it is broken."""
+def _summary(group: FirewallGroup, policy_id: str, state: StateView) -> PolicySummary:
+    """A policy's version is its summary, or else the reason why it is broken."""
     version = state.version(FirewallPolicy, policy_id)
     if isinstance(version, str):
         raise BrokenPolicy(f"firewall group {group.id} cannot be enforced: {version}")
-    if not isinstance(version, Outline):
+    if not isinstance(version, PolicySummary):
         state.warn(f"firewall policy {policy_id} is not in the switch yet, so it allows nothing")
-        return Outline()
+        return PolicySummary()
     return version

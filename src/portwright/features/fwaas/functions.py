@@ -53,7 +53,7 @@ _FIRST_PRIORITY = 1000
 _SHARED_PAGES = 8
 
 
-class Outline(NamedTuple):
+class PolicySummary(NamedTuple):
     """A policy as its ports need it. Without `pages` it drops everything.
 
     `fragmentable` has the IP versions and protocols of the later fragments that its rules need.
@@ -66,10 +66,10 @@ class Outline(NamedTuple):
 class Policies(NamedTuple):
     """What a port's firewall group allows in each direction."""
 
-    ingress: Outline = Outline()
-    egress: Outline = Outline()
+    ingress: PolicySummary = PolicySummary()
+    egress: PolicySummary = PolicySummary()
 
-    def of(self, direction: Direction) -> Outline:
+    def of(self, direction: Direction) -> PolicySummary:
         return self.ingress if direction == INGRESS else self.egress
 
 
@@ -108,14 +108,14 @@ class PolicyLookup(_Grouped):
         if (policies := port.data_of(Policies)) is None:
             return
         for direction, view in product(DIRECTIONS, View):
-            outline, flow = policies.of(direction), self.judge(direction, view).flow
+            summary, flow = policies.of(direction), self.judge(direction, view).flow
             here = [on_port(port), *([headers.TRACKED] if view is View.ORIGINAL else ())]
             ask = Call(self.rules, view)
-            calls = (step for page in outline.pages for step in (Set(self.page, page), ask))
+            calls = (step for page in summary.pages for step in (Set(self.page, page), ask))
             yield flow(here, Set(self.verdict, _UNDECIDED), *calls)
             # Only its first fragment shows a datagram's ports, even after the userspace conntrack.
             # So the others pass wherever the first might. If that is dropped, they are useless.
-            for version, protocol in sorted(outline.fragmentable):
+            for version, protocol in sorted(summary.fragmentable):
                 later = FAMILIES[version], fields.IP_PROTO.eq(protocol), headers.LATER_FRAGMENT
                 yield flow([*here, *later], Set(self.verdict, _ALLOW), priority=200)
 
