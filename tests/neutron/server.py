@@ -81,8 +81,13 @@ class Server:
         self._answer("security_group_info_for_devices")
         members = (r.fields for r in self.database if r.type == "Port" and group in r.groups)
         lists = (m.get(key, ()) for m in members for key in ("fixed_ips", "allowed_address_pairs"))
-        addresses = (entry["ip_address"] for entries in lists for entry in entries)
-        return {"IPv4": {address for address in addresses if ":" not in address}}
+        addresses = {entry["ip_address"] for entries in lists for entry in entries}
+        own = [id_ for r in self.database if r.id == port_id for id_ in r.groups]
+        rules = (r.rule for r in self.database if r.fields.get("security_group_id") in own)
+        return {
+            ethertype: {each for each in addresses if (":" in each) == (ethertype == "IPv6")}
+            for ethertype in {rule.ethertype for rule in rules if rule.remote_group_id == group}
+        }
 
     async def tunnel_peers(self, local_ip, tunnel_type="vxlan"):
         self._answer("tunnel_sync")

@@ -101,6 +101,25 @@ def test_a_new_member_is_found_though_the_servers_clock_is_far_behind(running):
     after_gap(running, server, lambda: lose(server, new))
 
 
+def test_a_lost_address_is_found_though_only_another_port_asks_for_its_ethertype(running):
+    def dual(revision, *addresses):
+        fixed_ips = [wire("IPAllocation", ip_address=each) for each in ("10.2.0.1", *addresses)]
+        return member("m1", None, revision, fixed_ips=fixed_ips, updated_at="2001-01-01T00:00:00Z")
+
+    async def scenario():
+        server = cloud()
+        six = rule("named for IPv6", "six", ethertype="IPv6", remote_group_id="crowd")
+        lose(server, dual(1, "2001:db8::1"), group("six"), six, port("b", groups=["web", "six"]))
+        async with running(server) as (engine, _):
+            await until(lambda: engine.source.status()["in_sync"])
+            lose(server, dual(2))
+            await resync(server, engine)
+            assert [ip.ip_address for ip in engine.state.ports["m1"].fixed_ips] == ["10.2.0.1"]
+            assert server.sent[PORT] < LARGE
+
+    asyncio.run(scenario())
+
+
 def test_a_member_without_an_address_in_the_list_is_asked_for_by_id(running):
     server = cloud()
     lose(server, member("stays", "2001:db8::1"), member("goes", "2001:db8::2"))
@@ -134,6 +153,48 @@ def test_a_rule_that_a_late_push_brought_back_goes_again(running):
         lose(server, gone=["deleted long ago"])
 
     after_gap(running, server := cloud(), meanwhile)
+
+
+@pytest.mark.parametrize("deleted", [True, False])
+def test_the_rules_that_went_with_their_remote_group_go_though_no_revision_shows_it(
+    running, deleted
+):
+    server = cloud()
+    lose(server, group("old"), rule("names old", remote_group_id="old"))
+    lose(server, member("last", "10.5.0.1", groups=["old"]))
+    gone = ["last", "old", "names old"] if deleted else ["last"]
+    sent = after_gap(running, server, lambda: lose(server, gone=gone))
+    assert (sent[RULE] > LARGE) == deleted
+
+
+def test_a_check_that_waits_for_its_turn_outlives_its_group_and_another_gap(running):
+    async def scenario():
+        server, asked, answers = cloud(), asyncio.Event(), asyncio.Event()
+        pull = server.pull
+
+        async def slow_pull(type_, **filters):
+            if type_ == RULE:
+                asked.set()
+                await answers.wait()
+            return await pull(type_, **filters)
+
+        # The rules of this small group are fetched first, and the check of `web` waits for them.
+        lose(server, group("small"), port("b", groups=["small"]))
+        async with running(server) as (engine, source):
+            await until(lambda: engine.source.status()["in_sync"])
+            server.pull = slow_pull
+            server.reconnect()
+            await asked.wait()
+            server.push(port("a"), deleted=True)
+            await until(lambda: "a" not in engine.state.ports)
+            server.sent.clear()
+            source.resync()
+            await until(lambda: server.sent[PORT])
+            answers.set()
+            await until(lambda: engine.source.status()["in_sync"])
+            assert list(engine.state.ports) == ["b"]
+
+    asyncio.run(scenario())
 
 
 def test_rules_are_fetched_if_their_group_cannot_be(running):

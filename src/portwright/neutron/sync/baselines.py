@@ -1,7 +1,8 @@
 """Tells what has changed in a large group, so that a resync need not fetch all of it. No I/O.
 
 Rules. Neutron raises a group's revision with each rule that comes or goes. So the rules stand if
-the group still has the revision that it had before they were fetched.
+the group still has the revision that it had before they were fetched. The exception is a rule that
+the database deletes with its remote group, which can happen only once that group has no members.
 
 Members. The server can send just those that were updated after a given time, which leaves the ones
 that have gone. It can also list the members' addresses, for a small part of what their ports cost.
@@ -44,6 +45,10 @@ class Baseline(NamedTuple):
     revision: int
     rule_ids: frozenset[str] = frozenset()
 
+    @property
+    def changed_since(self) -> str:
+        return f"{self.time - _CLOCK_MARGIN:%Y-%m-%dT%H:%M:%SZ}"
+
 
 class Baselines:
     """The last fetch of each large group's rules or members, and which are due for a mere check."""
@@ -73,15 +78,28 @@ class Baselines:
         checks = {query for query in self._last if query in self._checks or not cache.is_due(query)}
         self._checks = set() if full else checks
 
-    def take_check(self, query: Query) -> bool:
-        """Whether a check will do for this query, this once."""
+    def take_check(self, query: Query) -> Baseline | None:
+        """What to check this query against, if a check will do this once."""
         is_check = query in self._checks and self.is_large(query)
         self._checks.discard(query)
-        return is_check and self._cache.is_answered(query) and not self._cache.refusal(query)
+        is_known = self._cache.is_answered(query) and not self._cache.refusal(query)
+        return self._last[query] if is_check and is_known else None
 
-    def rules_stand(self, query: Query) -> bool:
+    def doubtful_rules(self, query: Query) -> list[str]:
+        """The id of one rule for each remote group that may have been deleted."""
+        cache = self._cache
+        empty = {
+            remote.value
+            for remote in cache.remotes(query.value)
+            if remote.column == IN_GROUP and (cache.is_pending(remote) or not cache.find(remote))
+        }
+        rules = cache.find(query) if empty else ()
+        naming = {each.rule.remote_group_id: each.id for each in rules if each.rule}
+        return sorted(naming[group] for group in empty)
+
+    def rules_stand(self, query: Query, last: Baseline) -> bool:
         """Ask once the group itself has been fetched again."""
-        cache, last = self._cache, self._last[query]
+        cache = self._cache
         header = cache.get(GROUP, query.value)
         if header is None or Query(GROUP, query.value) in cache.failed:
             return False
@@ -89,20 +107,29 @@ class Baselines:
         cached = {rule.id for rule in cache.find(query)}
         return 0 < last.revision == header.revision and cached == last.rule_ids
 
-    def changed_since(self, query: Query) -> str:
-        return f"{self._last[query].time - _CLOCK_MARGIN:%Y-%m-%dT%H:%M:%SZ}"
-
     def port_naming(self, group: str) -> str | None:
-        """The local port with the fewest rules, of those whose rules name the group. None if
-        asking about it would cost more than fetching the members."""
+        """The local port with the fewest rules, of those that name the group for every ethertype
+        that any does. None if asking about it would cost more than fetching the members."""
         cache, members = self._cache, members_of(group)
+        ports = {id_: local.port.security_groups for id_, local in self._ports.items()}
+        ethertypes = {
+            own: self._ethertypes(own, group) for own in set[str]().union(*ports.values())
+        }
+        needed = set[str]().union(*ethertypes.values())
         costs = [
             (sum(len(cache.find(rules_of(own))) for own in groups), id_)
-            for id_, groups in ((id_, p.port.security_groups) for id_, p in self._ports.items())
-            if any(members in cache.remotes(own) for own in groups)
+            for id_, groups in ports.items()
+            if needed and needed == set[str]().union(*(ethertypes[own] for own in groups))
         ]
         affordable = _RULES_PER_MEMBER * len(cache.find(members))
         return min(costs)[1] if costs and min(costs)[0] < affordable else None
+
+    def _ethertypes(self, own: str, remote: str) -> set[str]:
+        """Those for which one group's rules name another."""
+        if members_of(remote) not in self._cache.remotes(own):
+            return set()
+        rules = filter(None, (each.rule for each in self._cache.find(rules_of(own))))
+        return {rule.ethertype for rule in rules if rule.remote_group_id == remote}
 
 
 def unconfirmed(members: Collection[Resource], listed: Addresses) -> list[str]:

@@ -39,7 +39,7 @@ from portwright.neutron.rpc.objects import (
     rules_of,
 )
 
-from .baselines import Baselines, accounts_for, unconfirmed
+from .baselines import Baseline, Baselines, accounts_for, unconfirmed
 from .cache import ResourceCache
 from .port_binding import LocalPort
 
@@ -120,7 +120,7 @@ class Fetcher:
                     cache.answer_hosted(first, ticket, await self._server.hosted_ports(first.value))
                     return
                 before = {query: baselines.before_fetch(query) for query in queries}
-                if is_check and await self._check(first, ticket):
+                if last and await self._check(first, ticket, last):
                     cache.confirm(first, ticket)
                     found = list(cache.find(first))
                 else:
@@ -133,7 +133,8 @@ class Fetcher:
             self._on_answer()
 
         cache, baselines, first = self._cache, self._baselines, queries[0]
-        is_check = [baselines.take_check(query) for query in queries] == [True]
+        checks = [baselines.take_check(query) for query in queries]
+        last = checks[0] if len(checks) == 1 else None
         timer = asyncio.get_running_loop().call_later(_NEW_PORT_WAITS, overdue)
         try:
             await retry(attempt, (Unreachable,))
@@ -150,22 +151,28 @@ class Fetcher:
             timer.cancel()
         self._on_answer()
 
-    async def _check(self, query: Query, ticket: int) -> bool:
+    async def _check(self, query: Query, ticket: int, last: Baseline) -> bool:
         """Whether the cached answer is up to date, or could be made so by fetching a part of it."""
-        if query.column == OF_GROUP:
-            return self._baselines.rules_stand(query)
         with suppress(Refused, Unreachable):
-            return await self._amend_members(query, ticket)
+            if query.column == OF_GROUP:
+                return await self._rules_stand(query, last)
+            return await self._amend_members(query, ticket, last)
         return False
 
-    async def _amend_members(self, query: Query, ticket: int) -> bool:
+    async def _rules_stand(self, query: Query, last: Baseline) -> bool:
+        ids = self._baselines.doubtful_rules(query)
+        if ids and len(await self._pull([Query(RULE, id_) for id_ in ids])) < len(ids):
+            return False
+        return self._baselines.rules_stand(query, last)
+
+    async def _amend_members(self, query: Query, ticket: int, last: Baseline) -> bool:
         cache, group = self._cache, query.value
         if (port_id := self._baselines.port_naming(group)) is None:
             return False
         log.debug("checking the %s", query)
         pull = partial(self._server.pull, PORT, security_group_ids=[group])
         # The database knows this filter of the REST API's, but the object's class does not list it.
-        since = [self._baselines.changed_since(query)]
+        since = [last.changed_since]
         cache.amend(query, ticket, await pull(changed_since=since, validate_filters=False))
         if not (listed := await self._server.remote_addresses(port_id, group)):
             return False
