@@ -9,6 +9,8 @@ from pathlib import Path
 from lab import PORTWRIGHT, STOCK, Cloud
 from lab.processes import program
 
+from .openstack_broker import broker_restart
+from .openstack_resync import resync
 from .openstack_runs import cold, handover, plugging
 from .openstack_trunk import trunk
 from .report import cores, number, write_into
@@ -40,7 +42,7 @@ _TARGETS = {
 _FEW, _MANY, _COLD_GROWTH, _COLD_SOONER = 10, 3000, {"offer": 2, "active": 5}, 6
 _COLD_REPEATS = 3
 _SUBPORTS, _TRUNK_SOONER = 50, 3
-_PARTS = ("cold", _AT_ONCE, _AFTER_REST, "trunk", "handover")
+_PARTS = ("cold", _AT_ONCE, _AFTER_REST, "trunk", "handover", "resync", "broker")
 _MISSED = "**missed**"
 
 
@@ -53,6 +55,7 @@ def main() -> None:
         "--cold-rules", type=int, nargs="+", default=[_FEW, _MANY, 10_000], metavar="N"
     )
     parser.add_argument("--subports", type=int, default=_SUBPORTS, metavar="N", help="1 to 4,094")
+    parser.add_argument("--hosts", type=int, default=100, metavar="N", help="for broker; 1 to 200")
     parser.add_argument("--restart", action="store_true", help="restart each agent after its rest")
     parser.add_argument("--write", action="store_true", help=f"put the tables into {_PAGE.name}")
     options = parser.parse_args()
@@ -61,6 +64,8 @@ def main() -> None:
         parser.error("it takes at least one port, and from 2 to 20,000 rules")
     if not 1 <= options.subports <= 4094:
         parser.error("a trunk takes from 1 to 4,094 subports")
+    if not 1 <= options.hosts <= 200:
+        parser.error("it takes from 1 to 200 hosts")
     chosen = {*options.only, *((_AT_ONCE, _AFTER_REST) if "binding" in options.only else ())}
     load, missed = os.getloadavg()[0], False
     with Cloud() as cloud:
@@ -72,6 +77,8 @@ def main() -> None:
             ),
             "trunk": _trunk(cloud, options.subports),
             "handover": _handover(cloud),
+            "resync": resync(cloud, max(options.ports), options.rules),
+            "broker": broker_restart(cloud, options.hosts),
         }
         for name in filter(chosen.__contains__, parts):
             lines = []
