@@ -39,7 +39,12 @@ class Stepper:
     def step(self, flows=CHUNK):
         """Sends the next bundle, and returns how many flows it changes."""
         manager = self.manager
-        self.dataplane.step(flows)
+        if self.dataplane.has_queued and not self.dataplane.has_urgent:
+            # As in the agent, a chunk is compiled in steps.
+            for step in manager.steps(self.dataplane.next_chunk(flows)[0]):
+                step()
+        else:
+            self.dataplane.step(flows)
         update = manager.pending()
         if self._send:
             self._send(update, manager.layout)

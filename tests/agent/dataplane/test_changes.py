@@ -193,6 +193,7 @@ class Tables:
     def __init__(self, manager):
         self.ports, self.summaries, self.pieces = {}, {}, Counter()
         manager.update = self.update  # No flows are compiled, so many more sequences fit.
+        manager.steps = lambda batch: [lambda: self.update(batch)]
 
     def update(self, batch):
         self.ports |= batch.ports

@@ -162,3 +162,13 @@ def test_a_port_costs_the_same_work_however_many_there_are():
         return calls(stepper, port("new", "g0", number=999))
 
     assert cost(crowded(ports=100, members=1000)) < 1.3 * cost(crowded(ports=10))
+
+
+@pytest.mark.parametrize("size", [{"groups": 200}, {"members": 1000}, {"ports": 100}], ids=str)
+def test_a_rule_costs_the_same_work_however_much_there_is_beside_its_group(size):
+    def costs(stepper):
+        rules = many_rules(2, remote_group_id="peers")
+        return [calls(stepper, group("g0", FROM_PEERS, *rules[:count])) for count in (1, 2, 1)]
+
+    for small, large in zip(costs(crowded()), costs(crowded(**size)), strict=True):
+        assert large < 1.2 * small
