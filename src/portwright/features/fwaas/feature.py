@@ -28,6 +28,7 @@ class FirewallGroups(Feature):
     item_kinds = (FirewallPolicy,)
     functions = (PolicyLookup, EgressFilter, EgressCommit, IngressFilter, IngressCommit)
     on_by_default = True
+    neutron = "portwright.features.fwaas.neutron:FirewallAdapter"
 
     def port_data(self, port: BoundPort, state: StateView) -> Policies | None:
         if is_unanswered(port.id, state):
