@@ -1,4 +1,4 @@
-"""What the adapter stores in races and failures."""
+"""What the adapter stores in races and failures. The lab tests it against the real plugin."""
 
 import asyncio
 from types import SimpleNamespace
