@@ -27,6 +27,7 @@ def trunk(cloud: Cloud, agent: str, subports: int) -> dict[str, dict[str, float]
     figures: dict[str, dict[str, float]] = {}
     with _host(cloud, agent) as host:
         sender, guest = _sender(cloud, host, network), host.box.add_wire(None, plug=False)
+        come_to_rest(cloud, host, agent)
         made.bind(host)
         for case in ("boot", "hard reboot"):
             if figures:

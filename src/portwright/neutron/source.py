@@ -85,7 +85,7 @@ class Source:
         self._tunnels = Tunnels(engine, server)
         self._heartbeat = Heartbeat(engine, server, report, self._health, self._after_gap)
         self._subscriptions = Subscriptions(
-            server, self._on_push, self._heartbeat.register, self._after_gap
+            server, self._on_push, self._heartbeat.register, self._after_gap, self._fetch_types
         )
         self._reporter = Reporter(engine, server, self._tunnels, desired, settings.report_batch)
         self._tasks = [
@@ -217,6 +217,10 @@ class Source:
     def _tell_tasks(self, event: PortChanged) -> None:
         for task in self._tasks:
             task.tell(event)
+
+    def _fetch_types(self, types: Collection[str]) -> None:
+        self._cache.invalidate_types(types)
+        self._wake.set()
 
     def _after_gap(self) -> None:
         self._health.set_in_sync(False)

@@ -60,3 +60,14 @@ def test_the_agent_moves_to_a_lower_version_and_fetches_what_it_could_not_hear(r
     last = {"host": "here", "agent_type": "Open vSwitch agent", "resource_versions": {PORT: "1.10"}}
     server = Server(resource("Agent", "x", **last), network(), group(), port_in(1, 10))
     asyncio.run(scenario())
+
+
+def test_a_new_agent_fetches_what_was_pushed_before_it_knew_the_servers_version(running):
+    async def scenario():
+        server = Server(network(), group(), port("a"))
+        async with running(server) as (engine, _):
+            server.database.append(port("unheard"))
+            server.versions.saw([port_in(1, 11)])
+            await until(lambda: "unheard" in engine.state.ports)
+
+    asyncio.run(scenario())

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
 from .objects import Resource, parse_version
@@ -20,7 +20,8 @@ _OVERLAP = 10.0
 class Subscriptions:
     """The push topics that this host listens on. They follow `server.versions`.
 
-    `register` tells the server of new versions. `on_gap` is called if pushes may have been missed.
+    `register` tells the server of new versions. `on_gap` is called if pushes may have been missed,
+    and `on_switch` with the types whose version has changed.
     """
 
     def __init__(
@@ -29,11 +30,13 @@ class Subscriptions:
         on_push: Callable[[list[Resource], bool], None],
         register: Callable[[Mapping[str, str]], Awaitable[None]],
         on_gap: Callable[[], None],
+        on_switch: Callable[[Collection[str]], None],
     ) -> None:
         self._server = server
         self._on_push = on_push
         self._register = register
         self._on_gap = on_gap
+        self._on_switch = on_switch
         self._versions: dict[str, str] = {}
 
     async def subscribe(self) -> None:
@@ -54,6 +57,9 @@ class Subscriptions:
             # A server that is older than what we had registered has sent us nothing.
             if any(parse_version(self._versions[t]) < parse_version(old[t]) for t in old):
                 self._on_gap()
+            # An API worker takes up to a minute to hear of a new agent's versions, and until then
+            # it pushes only in its own.
+            self._on_switch({type_ for type_ in old if old[type_] != self._versions[type_]})
             await asyncio.sleep(_OVERLAP)
             for topic in _topics(old) - _topics(self._versions):
                 await self._server.stop_listening(topic)

@@ -151,6 +151,9 @@ class ResourceCache:
         """Has these queries, or all, fetched again."""
         self._due |= self._wanted if queries is None else self._wanted.intersection(queries)
 
+    def invalidate_types(self, types: Collection[str]) -> None:
+        self._due.update(query for query in self._wanted if query.type in types)
+
     def invalidate_object(self, type_: str, id_: str) -> None:
         """Has this object fetched again: by its id if it is wanted so, or else as it was found."""
         by_id, cached = Query(type_, id_), self.get(type_, id_)
