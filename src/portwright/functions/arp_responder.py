@@ -23,10 +23,11 @@ from portwright.pipeline import (
 from .headers import ARP
 
 _REQUEST, _REPLY = 1, 2
+_BROADCAST = parse_mac("ff:ff:ff:ff:ff:ff")
 
 
 class ArpResponder(Function):
-    """Turns a local port's ARP request for a known remote address into its reply."""
+    """Turns a local port's broadcast ARP request for a known remote address into its reply."""
 
     name = "arp-responder"
     direction = EGRESS
@@ -42,6 +43,8 @@ class ArpResponder(Function):
             asked = [
                 NETWORK.eq(remote.network),
                 FROM_UPLINK.eq(0),
+                # A unicast request goes to its target, which may learn the sender's new MAC by it.
+                fields.ETH_DST.eq(_BROADCAST),
                 ARP,
                 fields.ARP_OP.eq(_REQUEST),
                 fields.ARP_TPA.eq(prefix.address),

@@ -234,6 +234,11 @@ def test_l2_population_sends_only_where_the_state_has_ports_and_answers_arp(sand
     syn, unknown, moved = frames.tcp(A, FAR, 22), frames.arp(A, C), port("far", FAR, host="there")
 
     assert sandbox.exchange(a, frames.arp(A, FAR)) == {a: [frames.arp(FAR, A, reply=True)]}
+    # A guest checks a neighbour by a unicast request, which is for that neighbour to answer.
+    check = frames.arp(A, FAR, reply=True)[:6] + frames.arp(A, FAR)[6:]
+    received = sandbox.exchange(a, check)
+    assert a not in received
+    assert untunnelled(received[wire]) == [(OTHER_PEER.ip, 7, check)]
     assert untunnelled(sandbox.exchange(a, unknown)[wire]) == [(OTHER_PEER.ip, 7, unknown)]
     assert untunnelled(sandbox.exchange(a, syn)[wire]) == [(OTHER_PEER.ip, 7, syn)]
     agent.apply({"ports": [moved]})
