@@ -48,7 +48,7 @@ class SourceLink(Link):
     def asking(self) -> Iterator[None]:
         """Wraps one call. A client may block for as long as its broker is away, so a call that
         takes too long counts as a failure while it goes on."""
-        slow = f"it has not answered in {_SLOW_ANSWER:g} s"
+        slow = f"a call has waited for {_SLOW_ANSWER:g} s"
         timer = asyncio.get_running_loop().call_later(_SLOW_ANSWER, self.set_error, slow)
         try:
             yield

@@ -94,9 +94,20 @@ def test_a_task_that_floods_holds_up_no_change(host):
     assert (host.reached("a", "c"), host.reached("a", "c", BANNED)) == (set(), {"c"})
 
 
+def test_explain_says_in_its_first_line_that_a_feature_drops_the_packet(host):
+    def first_line(number):
+        question = "--direction", "egress", "--protocol", "udp", "--remote", B.ip, "--port", number
+        return host.agent.cli("explain", "a", *question).stdout.splitlines()[0]
+
+    assert "drops it" in first_line(BANNED)
+    assert "drops it" not in first_line(OPEN)
+
+
 def test_the_objects_of_a_feature_that_is_not_loaded_are_kept(host):
     host.restart(config([]))
     assert host.reached("a", "b", BANNED) == {"b"}
+    (warning,) = host.agent.apply({"bans": [BAN]})["warnings"]
+    assert "x has no effect, since its feature is off" in warning
     host.restart(config(["bans", "guard"]))
     assert_working(host)
 

@@ -111,9 +111,10 @@ def _cause(agent: View, port: Port, report: dict[str, Any]) -> str | None:
     if not agent.in_control.is_set():
         return NO_ANSWER
     if report["device"] is None:
+        by_hand = "" if agent.source else ", or see `portwright render` and `portwright plug`"
         return (
             f"no working interface on {agent.config.bridge} has external_ids:iface-id={port.id}; "
-            "start its VM, or see `portwright render` and `portwright plug`"
+            f"start its VM{by_hand}"
         )
     if report["phase"] == "provider":
         return "only its provider rules apply until the others have loaded"

@@ -224,7 +224,7 @@ class _Trace:
             self._unchecked.append(f"the policy files of host {port.host_id}")
             verdict = judge_policy(agent.config, policy_index, port, question)
         host = port.host_id or "the host of that port"
-        self._unchecked.append(f"the switch and extensions of {host}; run this there too")
+        self._unchecked.append(f"the switch and extensions of {host} (run this there too)")
         if verdict.verdict == "allow" and end.is_active is False:
             return "deny", f"Neutron says that it is not ACTIVE; run this on {host} to see why", []
         groups = _group_names(policy_index.state, port.security_groups)
@@ -256,7 +256,8 @@ class _Trace:
         kind = network.network_type
         if kind == "local":
             return Hop(None, "network", where, "deny", "a local network does not leave its host")
-        where += f", {kind} {network.segmentation_id or network.physical_network}"
+        id_ = network.segmentation_id
+        where += f", {kind} id {id_}" if id_ else f", {kind} {network.physical_network}"
         health = await probe_network(self._agent, network, near.port, far.port)
         if not is_tunnelled(kind):
             self._unchecked.append("the physical switches")

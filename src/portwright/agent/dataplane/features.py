@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from portwright.agent.config import Config
 from portwright.feature import Feature, SwitchPort
 from portwright.model import NOUNS, Change, Key, State, StateObject, key_of
+from portwright.model.kinds import CORE
 from portwright.pipeline import BoundPort, FlowError, Packet, Slot, Verdict
 from portwright.pipeline.batch import Batch, Item
 from portwright.pipeline.manager.compiler import cause_of
@@ -126,7 +127,10 @@ class FeatureState:
 
     def object_warnings(self, keys: Iterable[Key]) -> Iterator[str]:
         for key in keys:
-            if (owner := self._owners.get(key[0])) is not None:
+            if key[0] not in self._owners and key[0] not in CORE:
+                noun = NOUNS[key[0]]
+                yield f"{noun} {key[1]} has no effect, since its feature is off; see `extensions`"
+            elif (owner := self._owners.get(key[0])) is not None:
                 for call in (Call(owner.name, "items", key), Call(owner.name, "resources", key)):
                     yield from (f"{NOUNS[key[0]]} {key[1]}: {w}" for w in self._warnings(call))
 

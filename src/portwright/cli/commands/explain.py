@@ -73,8 +73,13 @@ def explain(
     if as_json:
         print_json(answer)
         return
-    colour = "green" if answer["verdict"] == "allow" else "red"
-    print_line(f"{answer['verdict']}: {answer['direction']} {answer['packet']}", colour)
+    switch, allowed = answer.get("switch"), answer["verdict"] == "allow"
+    stopped = allowed and switch and switch["outcome"] in ("dropped", "taken")
+    heading = f"{answer['verdict']}: {answer['direction']} {answer['packet']}"
+    if stopped:
+        print_line(f"{heading}, but in the switch, {switch['summary']}", "yellow")
+    else:
+        print_line(heading, "green" if allowed else "red")
     print_line(f"  {answer['reason']}")
     if answer["note"]:
         print_line(f"  {answer['note']}")
@@ -82,9 +87,6 @@ def explain(
         print_line(f"  this is the port's whole policy; its phase is still {answer['phase']}")
     for effect in answer.get("extensions", ()):
         print_line(f"  {effect}")
-    switch = answer.get("switch")
-    if switch and answer["verdict"] == "allow" and switch["outcome"] in ("dropped", "taken"):
-        print_line(f"  but in the switch, {switch['summary']}", "yellow")
     if trace:
         _print_trace(answer["trace"], switch)
 

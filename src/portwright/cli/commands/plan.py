@@ -11,6 +11,7 @@ from portwright.cli.files import read_files
 from portwright.cli.options import FilesArgument, JsonOption, PruneOption, SocketOption
 from portwright.cli.output import counted, print_json, print_line
 from portwright.model import NOUNS, Document, Port, key_of, port_warnings
+from portwright.model.kinds import CORE
 
 from .apply import submit
 
@@ -34,7 +35,7 @@ def plan(
         print_line("Nothing would change.")
     else:
         _print_objects(report["objects"])
-        _print_ports(report["ports"])
+        _print_ports(report["ports"], report["objects"])
         _print_totals(report)
 
 
@@ -85,7 +86,7 @@ def _print_objects(objects: list[dict[str, Any]]) -> None:
         _print_some(change["details"])
 
 
-def _print_ports(ports: list[dict[str, Any]]) -> None:
+def _print_ports(ports: list[dict[str, Any]], objects: list[dict[str, Any]]) -> None:
     alike: dict[tuple[tuple[str, ...], ...], list[str]] = {}
     for port in ports:
         effect = tuple(tuple(port[key]) for key in ("notes", "gains", "losses"))
@@ -96,7 +97,12 @@ def _print_ports(ports: list[dict[str, Any]]) -> None:
         _print_some(notes)
         _print_some(gains, "gains ", "green")
         _print_some(losses, "loses ", "red")
-    if not ports:
+    if others := sorted({change["kind"] for change in objects} - CORE.keys()):
+        print_line()
+        print_line(
+            f"Only security groups are compared; {', '.join(others)} may affect traffic too."
+        )
+    elif not ports:
         print_line()
         print_line("No port of this host gains or loses any traffic.")
 
