@@ -173,8 +173,15 @@ class Server:
         timeout = self._timeouts.get(kind, self._first_timeout)
         if topic == _REPORTS:
             timeout = max(self._settings.report_interval, 10)
+        # A broker that has just restarted lacks the server's queue, and would drop a report unseen.
+        options = oslo_messaging.TransportOptions(at_least_once=topic == _REPORTS)
         client = self._client.prepare(
-            topic=topic, version=version, namespace=namespace, timeout=timeout, retry=1
+            topic=topic,
+            version=version,
+            namespace=namespace,
+            timeout=timeout,
+            retry=1,
+            transport_options=options,
         )
         context = {"is_admin": True, "roles": ["admin"], "request_id": f"req-{uuid.uuid4()}"}
         send = client.cast if cast else client.call
@@ -183,6 +190,8 @@ class Server:
         except oslo_messaging.MessagingTimeout:
             self._timeouts[kind] = max(timeout, min(2 * timeout, self._settings.longest_timeout))
             raise NoReply(f"{method} had no reply in {timeout:g} s") from None
+        except oslo_messaging.MessageUndeliverable:
+            raise Unreachable(f"{method}: the server has no queue on the broker") from None
         except Exception as error:
             remote = isinstance(error, oslo_messaging.RemoteError)
             name = str(getattr(error, "exc_type", type(error).__name__))
