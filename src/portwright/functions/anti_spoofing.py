@@ -24,7 +24,7 @@ from portwright.pipeline import (
     on_port,
 )
 
-from .headers import ARP, PRIORITY_TAGGED, dhcp, icmpv6
+from .headers import ARP, HIDDEN_TAGS, PRIORITY_TAGGED, dhcp, icmpv6
 from .settings import FilterSettings
 
 _ADVERTISEMENT = icmpv6(implicit.NEIGHBOUR_ADVERTISEMENT)
@@ -92,6 +92,7 @@ class AntiSpoofing(Function):
         flow, any_ip = self.unaddressed.flow, [self.any_ip.eq(1), UNTAGGED]
         yield flow([*any_ip, ARP], DROP, priority=60)  # Valid ARP has matched above this.
         yield flow([*any_ip, *_ADVERTISEMENT], Goto(self.targets), priority=60)
+        yield from (flow([*any_ip, hidden], DROP, priority=60) for hidden in HIDDEN_TAGS)
         yield flow(any_ip, DONE, priority=50)
 
     def _unaddressed_flows(self) -> Iterator[Flow]:

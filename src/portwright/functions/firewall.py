@@ -23,6 +23,7 @@ from portwright.pipeline import (
     SCTP,
     TAGGED,
     TCP,
+    UNTAGGED,
     BoundPort,
     Call,
     Commit,
@@ -46,6 +47,7 @@ from portwright.pipeline import (
 
 from .headers import (
     ARP,
+    HIDDEN_TAGS,
     INVALID,
     LATER_FRAGMENT,
     NOT_LATER_FRAGMENT,
@@ -124,8 +126,8 @@ class _Firewall(Function):
         flow, secured = self.classify.flow, self.secured.eq(1)
         # A secured port's tagged frames get here only if the operator permits them.
         yield flow([secured, TAGGED], DONE, priority=400)
-        for ethertype in implicit.VLAN_ETHERTYPES:  # OVS cannot see past a second tag.
-            yield flow([PRIORITY_TAGGED, fields.ETH_TYPE.eq(ethertype)], DROP, priority=300)
+        for outer in (PRIORITY_TAGGED, UNTAGGED):
+            yield from (flow([outer, hidden], DROP, priority=300) for hidden in HIDDEN_TAGS)
         for match in cut_headers():
             yield flow(match, DROP, priority=350)
         for match in dhcp(implicit.DHCP_ALLOWED[self.direction]).values():

@@ -21,7 +21,7 @@ from portwright.pipeline import (
     on_port,
 )
 
-from .headers import ARP, PRIORITY_TAGGED
+from .headers import ARP, HIDDEN_TAGS, PRIORITY_TAGGED
 from .settings import FilterSettings
 
 
@@ -40,6 +40,10 @@ class FrameFilter(Function):
 
     def flows(self) -> Iterator[Flow]:
         yield self.destinations.flow([MULTICAST], NEXT, priority=50)
+        # No port gets these, secured or not. A bridge behind it may strip VLAN 0, and so put the
+        # frame into the VLAN of the next tag, which can be another port with rules of its own.
+        for hidden in HIDDEN_TAGS:
+            yield self.destinations.flow([PRIORITY_TAGGED, hidden], DROP, priority=200)
         permitted = map(fields.ETH_TYPE.eq, self.settings.plain_ethertypes)
         for ethertype in (ARP, IPV4, IPV6, *permitted):
             yield self.ethertypes.flow([UNTAGGED, ethertype], DONE)

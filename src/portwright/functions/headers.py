@@ -8,6 +8,9 @@ from portwright.pipeline import FAMILIES, ICMP, IPV6, SCTP, TCP, UDP, Term, fiel
 ARP: Term = fields.ETH_TYPE.eq(implicit.ARP)
 # Linux strips a tag of VLAN 0 and takes what is inside, so such a frame is no VLAN traffic.
 PRIORITY_TAGGED: Term = fields.VLAN_VID.eq(fields.VLAN_PRESENT)
+# OVS reads only the outer tag, and does not read the frame again when a VLAN network or a trunk
+# has taken that tag off. A second tag then shows as the ethertype, and hides what is inside.
+HIDDEN_TAGS: tuple[Term, ...] = tuple(map(fields.ETH_TYPE.eq, implicit.VLAN_ETHERTYPES))
 LATER_FRAGMENT: Term = fields.IP_FRAG.eq(3, 3)
 NOT_LATER_FRAGMENT: Term = fields.IP_FRAG.eq(0, 2)
 # With a narrower mask, the flow would come back changed from `ovs-ctl restart`.

@@ -84,6 +84,20 @@ def test_replies_on_a_vlan_network_pass_conntrack_and_leave_with_the_segment(san
     assert not sandbox.delivered(wire, [frames.vlan(syn, 101), syn])
 
 
+def test_a_second_tag_on_a_vlan_network_hides_no_packet_from_an_unsecured_ports_denies(sandbox):
+    wire = add_physical(sandbox)
+    agent, (a,) = start(sandbox, MAPPED, [network("net", "vlan", 100)], [unfiltered("a", A)])
+    ops = {"id": "ops", "apply_to": "all", "security_group_rules": [SSH_IN | {"action": "deny"}]}
+    networks, ports = [network("net", "vlan", 100)], [unfiltered("a", A)]
+    agent.apply({"networks": networks, "security_groups": [ops], "ports": ports})
+    sandbox.settle()
+    denied = frames.tcp(FAR, A, 22)
+
+    assert sandbox.delivered(wire, frames.vlan(frames.tcp(FAR, A, 23), 100)) == {a}
+    for frame in (denied, frames.vlan(denied, 0)):
+        assert sandbox.exchange(wire, frames.vlan(frame, 100)) == {}
+
+
 def test_flat_and_vlan_networks_share_a_wire_and_nothing_else(sandbox):
     wire = add_physical(sandbox)
     networks = [network("flat", "flat"), network("net", "vlan", 100)]

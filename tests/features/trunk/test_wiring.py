@@ -74,6 +74,50 @@ def test_each_vlan_is_a_port_with_its_own_network_and_rules(host):
     assert frame[12:16] == b"\x81\x00\x00\x0a"
 
 
+def without_port_security(*ids):
+    desired = state(sub_a=10, sub_b=20)
+    for port in desired["ports"]:
+        if port["id"] in ids:
+            port.update(port_security_enabled=False, security_groups=[])
+    return desired
+
+
+def test_a_frame_for_an_unsecured_parent_cannot_pose_as_a_subports(host):
+    """The trunk's bridge strips a tag of VLAN 0, and the guest would see the one under it."""
+    host.agent.apply(without_port_security("parent", "peer"))
+    host.box.settle()
+    assert host.box.delivered(host.peer, frames.udp(PEER, PARENT, 8)) == {host.guest}
+    posing = frames.vlan(frames.udp(PEER_A, SUB_A._replace(mac=frames.BROADCAST.mac), 8), 10)
+    for frame in (posing, frames.vlan(posing, 0), frames.vlan(posing, 0, 0x88A8)):
+        assert host.box.exchange(host.peer, frame, [host.guest]) == {}
+
+
+def test_a_second_tag_does_not_hide_a_packet_from_an_unsecured_ports_denies(host):
+    desired = without_port_security("parent", "sub-b", "peer")
+    rule = {"direction": "egress", "action": "deny", "protocol": "udp"}
+    rule |= {"port_range_min": 9, "port_range_max": 9}
+    desired["security_groups"] += [{"id": "ops", "apply_to": "all", "security_group_rules": [rule]}]
+    host.agent.apply(desired)
+    host.box.settle()
+    for sender, tag in ((PARENT, 0), (SUB_B, 20)):
+        assert host.send(sender, PEER, tag, number=8) == {host.peer}
+        assert host.send(sender, PEER, tag, number=9) == set()
+        hidden = frames.vlan(frames.vlan(frames.udp(sender, PEER, 9), 0), tag)
+        assert host.box.exchange(host.guest, hidden, [host.peer]) == {}
+
+
+def test_a_second_tag_does_not_hide_forged_arp_on_a_host_without_security_groups(sandbox):
+    host = Host(sandbox, sandbox.start_agent(config="[firewall]\nsecurity_groups = false"))
+    sandbox.settle()
+
+    def passes(frame):
+        return bool(sandbox.exchange(host.guest, frames.vlan(frame, 10), [host.peer_a]))
+
+    forged = frames.arp(SUB_A._replace(ip="192.0.2.254"), PEER_A, reply=True)
+    assert passes(frames.arp(SUB_A, PEER_A, reply=True))
+    assert (passes(forged), passes(frames.vlan(forged, 0))) == (False, False)
+
+
 def test_explain_and_verify_take_a_subport_for_a_port_like_any_other(host):
     for number, expected in ((7, "allow"), (8, "deny")):
         question = {"port": "sub-a", "direction": "egress", "protocol": "udp", "dst_port": number}
