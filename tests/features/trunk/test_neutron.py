@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager
 import pytest
 
 from portwright.neutron import source as source_module
+from portwright.neutron.adapter import task as task_module
 from portwright.neutron.adoption.host import DeviceWatch
 from portwright.testing import Sandbox, frames
-from tests.neutron.objects import HERE, resource, segment
+from tests.neutron.objects import HERE, binding, group, resource, rule, segment
 from tests.neutron.server import running, until
 from tests.neutron.trunk_server import BRIDGE, Trunks, TrunkServer, address, numbered, parent
 
@@ -111,6 +112,87 @@ def test_a_subport_works_before_it_is_bound_and_is_reported_after(box):
     asyncio.run(scenario())
 
 
+def test_a_subport_that_works_unbound_closes_when_it_is_removed_or_its_binding_fails(box):
+    async def scenario():
+        server = server_with()
+        server.may_bind.clear()
+        for number in (1, 2, 3):
+            server.add(number)
+        async with agent(box, server) as engine:
+            await until(lambda: {phase(engine, f"s{n}") for n in (1, 2, 3)} == {"complete"})
+            assert vlans_reached(box, 1, 2, 3) == [1, 2, 3]
+            server.remove(1)
+            failed = [binding(HERE, vif_type="binding_failed")]
+            server.move(2, HERE, bindings=failed, binding_levels=[])
+            await until(lambda: (phase(engine, "s1"), phase(engine, "s2")) == (None, "error"))
+            assert vlans_reached(box, 1, 2, 3) == [3]
+
+    asyncio.run(scenario())
+
+
+def test_a_restart_opens_no_subport_that_the_trunk_has_lost_meanwhile(box):
+    async def scenario():
+        server = server_with(1, 2, 3)
+        async with agent(box, server):
+            await has_status(server, "ACTIVE")
+        server.topics.clear()
+        server.may_bind.clear()
+        server.remove(1)
+        server.remove(2)
+        server.move(1, None)
+        server.move(2, "there")
+        server.move(3, None)
+        server.refusing.add("SubPort")
+        async with agent(box, server) as engine:
+            await until(lambda: phase(engine, "s3") == "complete")
+            assert set(engine.state.of_kind("subports")) == {"s3"}
+            await until(lambda: vlans_reached(box, 1, 2, 3) == [3])
+
+    asyncio.run(scenario())
+
+
+def test_a_task_that_is_started_again_does_not_bring_a_removed_subport_back(box):
+    async def scenario():
+        async def fail(*_, **__):
+            del server.call
+            raise RuntimeError("a fault")
+
+        server = server_with(1)
+        async with agent(box, server) as engine:
+            await has_status(server, "ACTIVE")
+            server.remove(1)
+            await has_status(server, "ACTIVE")
+            server.refusing.update(("Trunk", "SubPort"))
+            server.call = fail
+            server.push(parent(2))
+            await until(lambda: server.refusals)
+            assert not engine.state.of_kind("subports")
+            server.refusing.clear()
+            server.add(2)
+            await until(
+                lambda: [phase(engine, "s1"), phase(engine, "s2")] == ["waiting", "complete"]
+            )
+            assert vlans_reached(box, 1, 2) == [2]
+
+    asyncio.run(scenario())
+
+
+def test_a_removal_is_followed_even_if_the_task_falls_behind_and_loses_its_push(box, monkeypatch):
+    monkeypatch.setattr(task_module, "_MAX_EVENTS", 50)
+
+    async def scenario():
+        server = server_with(1, 2)
+        async with agent(box, server) as engine:
+            await has_status(server, "ACTIVE")
+            server.remove(1)
+            for _ in range(100):
+                server.announce({"port_id": "far", "trunk_id": "another"}, deleted=False)
+            await until(lambda: phase(engine, "s1") == "waiting")
+            assert vlans_reached(box, 1, 2) == [2]
+
+    asyncio.run(scenario())
+
+
 def test_an_unbound_port_that_is_no_subport_stays_closed(box):
     async def scenario():
         server = server_with(1)
@@ -202,10 +284,35 @@ def test_a_migrations_target_opens_the_subports_and_binds_them_only_once_the_gue
             await until(lambda: "parent" in server.up)
             await has_status(server, "ACTIVE")
             assert (vlans_reached(box, 1, 2), server.bound) == ([1, 2], [])
+            assert vlans_reached(box, 1, 2, port=8) == []
             server.push(parent(3))
             await until(lambda: server.bound)
             await has_status(server, "ACTIVE")
             assert (vlans_reached(box, 1, 2), set(server.bound)) == ([1, 2], {"s1", "s2"})
+
+    asyncio.run(scenario())
+
+
+def test_a_migrations_target_passes_nothing_to_a_subport_whose_rules_have_not_arrived(box):
+    async def scenario():
+        async def pull(type_, **filters):
+            if type_ == "SecurityGroupRule" and filters.get("security_group_id") == ["late"]:
+                await may_answer.wait()
+            return await usual(type_, **filters)
+
+        server, may_answer = server_with(1, host="there"), asyncio.Event()
+        usual, server.pull = server.pull, pull
+        server.push(group("late"))
+        echo = {"protocol": "udp", "port_range_min": 7, "port_range_max": 7}
+        server.push(rule("late-echo", "late", **echo))
+        server.move(1, "there", groups=("late",))
+        async with agent(box, server) as engine:
+            server.push(parent(2, "there", migrating_to=HERE))
+            await until(lambda: phase(engine, "s1") == "provider")
+            assert (vlans_reached(box, 1), vlans_reached(box, 1, port=8)) == ([], [])
+            may_answer.set()
+            await until(lambda: phase(engine, "s1") == "complete")
+            assert (vlans_reached(box, 1), vlans_reached(box, 1, port=8)) == ([1], [])
 
     asyncio.run(scenario())
 
@@ -223,6 +330,7 @@ def test_a_migrations_source_keeps_the_subports_open_and_takes_them_back_if_it_i
             server.add(2, host="there")
             await until(lambda: phase(engine, "s2") == "complete")
             assert (vlans_reached(box, 1, 2), "s1" in server.bound) == ([1, 2], False)
+            assert vlans_reached(box, 1, 2, port=8) == []
             server.push(parent(3))
             await until(lambda: "s1" in server.bound)
             await has_status(server, "ACTIVE")

@@ -37,12 +37,11 @@ class Membership:
     def is_current(self) -> bool:
         return not self._to_check and not self._checking
 
-    async def start(self, trunk: Resource) -> None:
-        """Takes a new trunk's subports as they were fetched, without asking the server."""
-        if not self.subports:
+    async def start(self, trunk: Resource, *, is_fresh: bool) -> None:
+        """Takes the subports of a freshly fetched trunk as they are, without asking the server."""
+        if is_fresh:
             listed = self._listed(trunk)
-            await self._store(listed, listed)
-        self._expect(self.subports)
+            await self._store({*self.subports, *listed}, listed)
         self.compare(trunk)
         # The pushes since that fetch were not followed.
         self._context.refetch("Trunk", self._trunk_id)

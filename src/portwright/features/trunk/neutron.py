@@ -29,6 +29,7 @@ class TrunkAdapter(Adapter):
     options = (("ovs", "trunk_enabled"),)
     kinds = (Trunk,)
     bridge_prefixes = (BRIDGE_PREFIX,)
+    _has_run = False
 
     def enabled(self) -> bool:
         return bool(self.stock["ovs", "trunk_enabled"])
@@ -55,8 +56,11 @@ class TrunkAdapter(Adapter):
         return [sub["port_id"] for sub in trunk.fields.get("sub_ports") or ()] if trunk else []
 
     async def run(self, context: Context) -> None:
+        # Pushes do not change a fetched trunk, so its list lacks what an earlier run has followed.
+        stale = set(context.state.of_kind(Trunk.section) if self._has_run else ())
+        self._has_run = True
         async with asyncio.TaskGroup() as tasks:
-            trunks = _LocalTrunks(context, self.host, tasks)
+            trunks = _LocalTrunks(context, self.host, tasks, stale)
             while True:
                 match await context.next_event():
                     case Resync():
@@ -70,7 +74,10 @@ class TrunkAdapter(Adapter):
 class _LocalTrunks:
     """The trunks whose parents are on this host. Each has a task, so none delays another."""
 
-    def __init__(self, context: Context, host: str, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self, context: Context, host: str, tasks: asyncio.TaskGroup, stale: set[str]
+    ) -> None:
+        self._stale = stale
         self._context = context
         self._host = host
         self._group = tasks
@@ -81,6 +88,8 @@ class _LocalTrunks:
         """An adoption waits for this, as it removes the pairs of subports that are not stored."""
         for reporter in self._by_id.values():
             reporter.forget()
+            # A task that has fallen behind has lost pushes, and nothing else fetches for it.
+            self._context.refetch("Trunk", reporter.id)
         for id_ in [*self._context.ports, *self._by_parent]:
             await self.port_changed(id_)
         state = self._context.state
@@ -105,7 +114,8 @@ class _LocalTrunks:
             return
         if (reporter := self._by_id.get(trunk.id)) is None:
             reporter = self._by_id[trunk.id] = TrunkReporter(context, self._host, trunk)
-            await reporter.members.start(trunk)
+            await reporter.members.start(trunk, is_fresh=trunk.id not in self._stale)
+            self._stale.discard(trunk.id)
             self._by_parent[id_] = reporter, self._group.create_task(reporter.run())
         reporter.members.compare(trunk)
         reporter.port_changed(id_)
