@@ -36,6 +36,7 @@ MATCHES = [
     [],
     [TAGGED],
     [fields.ETH_TYPE.eq(0x0806)],
+    [fields.ETH_TYPE.eq(0x8847)],
     *([IPV4, VALID, fields.IP_PROTO.eq(number)] for number in (1, 6, 17, 132)),
     *([*ICMPV6, VALID, fields.ICMPV6_TYPE.eq(number)] for number in (135, 136)),
     [IPV4, VALID, fields.CT_NW_PROTO.eq(6)],
