@@ -92,6 +92,24 @@ def test_fragments_cross_two_stateful_ports(host, ends):
     assert [arrives(host, "b", datagram) for datagram in datagrams] == [True, False, True]
 
 
+@KINDS
+@pytest.mark.parametrize("ends", [(B, A), (B6, A6)], ids=["IPv4", "IPv6"])
+def test_a_stateful_senders_first_datagram_meets_rules_that_need_no_conntrack(host, stateful, ends):
+    """A stateless receiver uses none, nor does a stateful one for a multicast MAC."""
+    listed = rules(allow("ingress", "udp", 5000), stateful=stateful)
+    host.load(open_group(), port("b", "open"), port("a", "g"), listed)
+    source, target = ends
+    target = target._replace(mac="01:00:5e:00:00:01") if stateful else target
+
+    def whole(number):
+        datagram = frames.udp(source, target, number, payload=LARGE)
+        pieces = frames.fragments(datagram, 1280, next(_identifications))
+        received = host.box.exchange(host.wires["b"], pieces).get(host.wires["a"], [])
+        return len(received) == len(pieces)
+
+    assert [whole(number) for number in (5000, 5001)] == [True, False]
+
+
 @FAMILIES
 @pytest.mark.parametrize("secured", [True, False])
 def test_a_first_fragment_too_short_to_show_its_port_does_not_slip_past_a_deny(

@@ -47,12 +47,14 @@ from portwright.pipeline import (
 
 from .headers import (
     ARP,
+    FRAGMENT,
     HIDDEN_TAGS,
     INVALID,
     LATER_FRAGMENT,
     NOT_LATER_FRAGMENT,
     OPENING_FLAGS,
     PRIORITY_TAGGED,
+    STRAY,
     TRACKED,
     UNTRACKED,
     bare_syns,
@@ -87,6 +89,7 @@ class _Firewall(Function):
     state = Table(miss=DROP)
     replies = Table(miss=DROP)
     verdicts = Table(miss=DROP)
+    fragments = Table(miss=DONE)
 
     secured = Register()
     stateful = Register()
@@ -207,11 +210,16 @@ class _Firewall(Function):
         yield flow([allowed, self.alone.eq(1)], admit, DONE, priority=250)
         for family in FAMILIES.values():
             yield flow([allowed, family, *opening], admit, Commit(mark), DONE, priority=200)
+            # The userspace conntrack holds a datagram's fragments, and then sends them all the way
+            # of the last. Without a new lookup, the first would skip the receiver's rules.
+            again = Commit(mark), Track(self.fragments)
+            yield flow([allowed, family, *opening, FRAGMENT], admit, *again, priority=210)
             portless = self.portless.eq(1), fields.CT_MARK.eq(0, mark)
             yield flow([allowed, family, *portless], admit, Commit(mark), DONE, priority=200)
         yield flow([allowed, UNTRACKED], admit, DONE, priority=150)
         yield flow([allowed], DONE)
         yield flow([self.own.verdict.eq(UNDECIDED), self.secured.eq(0)], admit, DONE)
+        yield self.fragments.flow([STRAY], DROP)
 
 
 def _marked(direction: Direction) -> Term:

@@ -11,6 +11,7 @@ PRIORITY_TAGGED: Term = fields.VLAN_VID.eq(fields.VLAN_PRESENT)
 # OVS reads only the outer tag, and does not read the frame again when a VLAN network or a trunk
 # has taken that tag off. A second tag then shows as the ethertype, and hides what is inside.
 HIDDEN_TAGS: tuple[Term, ...] = tuple(map(fields.ETH_TYPE.eq, implicit.VLAN_ETHERTYPES))
+FRAGMENT: Term = fields.IP_FRAG.eq(1, 1)
 LATER_FRAGMENT: Term = fields.IP_FRAG.eq(3, 3)
 NOT_LATER_FRAGMENT: Term = fields.IP_FRAG.eq(0, 2)
 # With a narrower mask, the flow would come back changed from `ovs-ctl restart`.
