@@ -137,6 +137,15 @@ def test_tags_hide_nothing(host):
     assert not host.passes("a", frames.vlan(frames.vlan(udp(A, R, 54), 0), 7))
 
 
+@pytest.mark.parametrize("ethertype", [0x8847, 0x8848])
+def test_an_mpls_label_hides_nothing(host, ethertype):
+    """A host with a service chain would unwrap the packet, and give it to an appliance."""
+    load(host, *firewall("a", egress=[rule("allow", "udp", 53)]), a=KINDS["no port security"])
+    labelled = (511 << 12 | 0x1FF).to_bytes(4) + udp(A, R, 54)[14:]
+    assert not host.passes("a", frames.ethernet(A, R, ethertype, labelled))
+    assert host.passes("a", frames.ethernet(A, R, 0x88B5, labelled))
+
+
 @each_kind
 @pytest.mark.parametrize(("vm", "peer"), [(A, R), (A6, R6)], ids=["IPv4", "IPv6"])
 def test_a_datagram_in_fragments_gets_the_verdict_of_the_whole(host, a, vm, peer):
@@ -146,6 +155,18 @@ def test_a_datagram_in_fragments_gets_the_verdict_of_the_whole(host, a, vm, peer
     assert not arrives(host, "a", udp(vm, peer, 4000, 53, payload=LARGE))
     assert arrives(host, "router", udp(peer, vm, 53, 4000, payload=LARGE))
     assert arrives(host, "a", udp(vm, peer, 4000, 53, payload=LARGE))
+
+
+@each_kind
+def test_a_first_datagram_in_fragments_meets_the_receivers_group_after_the_senders(host, a):
+    """The receiver judges a frame with a multicast MAC without conntrack."""
+    receiver = firewall("b", ingress=[rule("allow", "udp", 53)], id="other")
+    load(host, *firewall("a", egress=ANYTHING), *receiver, a=a)
+    for number, whole in ((53, True), (54, False)):
+        datagram = udp(A, B._replace(mac="01:00:5e:00:00:01"), number, payload=LARGE)
+        pieces = fragments(datagram, 1280, 5000 + number)
+        received = host.box.exchange(host.wires["a"], pieces).get(host.wires["b"], [])
+        assert (len(received) == len(pieces)) == whole
 
 
 def test_a_first_fragment_too_short_to_show_its_port_does_not_slip_past_a_deny(host):

@@ -49,6 +49,7 @@ _MARKS = {EGRESS: 0x4, INGRESS: 0x8}
 _SECURITY_GROUPS = {EGRESS: EgressFirewall, INGRESS: IngressFirewall}
 _OPPOSITE = {EGRESS: INGRESS, INGRESS: EGRESS}
 _FIRST_PRIORITY = 1000
+_MPLS_ETHERTYPES = 0x8847, 0x8848
 # The receivers of a flood share a budget of lookups, which has room for this many pages each.
 _SHARED_PAGES = 8
 
@@ -158,7 +159,8 @@ class _Filter(_Grouped):
 
     def _classify_flows(self) -> Iterator[Flow]:
         flow = self.classify.flow
-        for ethertype in implicit.VLAN_ETHERTYPES:  # OVS cannot see past a second tag.
+        # OVS cannot see past a second tag or a label, and the receiving end may remove either.
+        for ethertype in (*implicit.VLAN_ETHERTYPES, *_MPLS_ETHERTYPES):
             yield flow([fields.ETH_TYPE.eq(ethertype)], DROP, priority=400)
         for match in ([headers.STRAY], *headers.cut_headers()):
             yield flow(match, DROP, priority=400)
@@ -218,11 +220,18 @@ class _Commit(_Grouped):
 
     filter: ClassVar[type[_Filter]]
     connections = Table(miss=DONE)
+    fragments = Table(miss=DONE)
 
     def port_flows(self, port: BoundPort) -> Iterator[Flow]:
-        for family in FAMILIES.values() if self.serves(port) else ():
+        if not self.serves(port):
+            return
+        flow, commit = self.connections.flow, Commit(self.conntrack_mark)
+        for family in FAMILIES.values():
             match = [self.filter.opening.eq(1), family]
-            yield self.connections.flow(match, Commit(self.conntrack_mark), DONE)
+            yield flow(match, commit, DONE)
+            # The userspace conntrack would else send all of a datagram's fragments the last's way.
+            yield flow([*match, headers.FRAGMENT], commit, Track(self.fragments), priority=200)
+        yield self.fragments.flow([headers.STRAY], DROP)
 
 
 class EgressCommit(_Commit):
