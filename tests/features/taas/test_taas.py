@@ -11,12 +11,14 @@ import pytest
 from portwright.features.taas.objects import TapService
 from portwright.pipeline import fields
 from portwright.testing import AgentError, Sandbox, frames, wait_until
+from tests.features.fwaas.states import firewall, rule
 from tests.pipeline.lab import (
     ENDS,
     EVERYONE,
     FAR,
     OPEN,
     REFUSED,
+    TAP,
     UNSENDABLE,
     A,
     B,
@@ -116,6 +118,27 @@ def test_a_collector_with_port_security_gets_copies_and_keeps_its_own_firewall(h
     assert host.exchange("a", frames.udp(A, C._replace(mac=EVERYONE.mac), REFUSED)) == {}
     assert len(host.exchange("a", frames.udp(A, C, OPEN))["c"]) == 1
     assert host.reached("c", "b", UNSENDABLE) == set()
+
+
+def test_no_copy_gets_round_a_collectors_firewall_group(host):
+    desired = state(tap={"network_id": "net"}) | taps(("a", "OUT"))
+    for section, value in firewall("tap", ingress=[rule("allow", "udp", OPEN)]):
+        desired[section] = [value]
+    host.use(desired)
+    assert host.reached("a", "b", REFUSED) == {"tap"}
+    assert host.reached("a", "tap", REFUSED) == set()
+    assert host.exchange("a", frames.udp(A, TAP._replace(mac=EVERYONE.mac), REFUSED)) == {}
+    assert len(host.exchange("a", frames.udp(A, TAP, OPEN))["tap"]) == 1
+
+
+def test_priority_tags_do_not_hide_that_a_copy_is_for_the_collector(host):
+    """Linux strips any number of them, and takes what is inside."""
+    host.use(state() | taps(("tap", "OUT"), collector="c", taas_id=KEY))
+    frame = frames.udp(TAP, C._replace(mac=EVERYONE.mac), REFUSED)
+    assert "c" not in host.exchange("tap", tagged(tagged(frame, 0), 0))
+    assert host.exchange("underlay", tunnelled(tagged(tagged(frame, 0), 0), KEY)) == {}
+    assert "c" in host.exchange("tap", tagged(frames.udp(TAP, EVERYONE, REFUSED), 0))
+    assert "c" in host.exchange("tap", tagged(tagged(frames.udp(TAP, FAR, REFUSED), 0), 0))
 
 
 def test_ports_that_collect_for_each_other_make_no_loop(host):
@@ -224,6 +247,21 @@ def test_a_gre_mirror_has_a_key_for_each_direction(host):
     host.use(state())
     wait_until(lambda: "tm-" not in host.box.vsctl("list-ports", "br-int"), "the tunnels to go")
     assert host.reached("a", "b") == {"b"}
+
+
+def test_a_gre_mirror_neither_enters_a_gre_network_nor_takes_its_packets():
+    desired = state() | mirror("gre", IN=101, OUT=102)
+    desired["networks"][1] |= {"provider:network_type": "gre", "provider:segmentation_id": 102}
+    with Sandbox() as box:
+        underlay = add_underlay(box)
+        host = Lab(box, config([], UPLINKS + 'tunnel_types = ["gre"]'), desired)
+        host.wires["underlay"] = underlay
+        wait_until(lambda: gre(host, "b", frames.udp(B, A, OPEN)), "the mirror's other tunnel")
+        assert gre(host, "a", frames.udp(A, B, OPEN)) == []
+        frame = frames.udp(TAP, FAR, OPEN)
+        from_peer = frames.ip(PEER, HERE, 47, struct.pack("!HHI", 0x2000, 0x6558, 102) + frame)
+        assert host.exchange("underlay", from_peer) == {"far": [frame]}
+        assert "key 102: it is also that of network other" in host.agent.port("a")["warnings"][0]
 
 
 def test_an_erspan_mirror_carries_its_session_and_the_stock_agents_index(host):

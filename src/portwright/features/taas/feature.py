@@ -28,7 +28,7 @@ class Taas(Feature):
         services = [pair for f in state.referring_to(key, TapFlow) for pair in _sides(f, state)]
         mirrors = (m for m in state.referring_to(key, TapMirror) if _is_usable(m, state))
         tunnels = [
-            (side, Mirror(t.name, m.remote_ip)) for m in mirrors for side, t in tunnels_of(m)
+            (side, Mirror(t.name, m.remote_ip)) for m in mirrors for side, t in tunnels_of(m, state)
         ]
         own = (s for s in state.referring_to(key, TapService) if _is_usable(s, state))
         collects = tuple(_service(service, state) for service in own)
@@ -41,7 +41,7 @@ class Taas(Feature):
         if isinstance(value, TapMirror) and _is_usable(value, state):
             port = state.get(Port, value.port_id)
             if port is not None and state.is_local(port):
-                yield from {tunnel.name: tunnel for _, tunnel in tunnels_of(value)}.values()
+                yield from {tunnel.name: tunnel for _, tunnel in tunnels_of(value, state)}.values()
         elif isinstance(value, TapFlow):
             # This makes `apply` and `status` show the flow's warnings under its own name too.
             _sides(value, state)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from portwright.functions import headers
 from portwright.model import Direction
 from portwright.pipeline import (
     COPIED,
@@ -123,15 +124,20 @@ class _Tap(Function):
         wanted = self.service.eq(service.id)
         note = Note(f"copies it to tap service {service.id}, at port {port.id}")
         yield self.collectors.flow([wanted], note, CopyToCollector(port.id), priority=200)
-        if port.policy.groups or port.policy.secured:
-            # Copies skip the collector's rules, and its VM would take these as sent to it. If its
-            # rules allow such a packet, it gets the original.
-            note = Note(f"makes no copy for tap service {service.id}: it is for the collector")
-            for mac in port.policy.macs:
-                yield self.collectors.flow([wanted, fields.ETH_DST.eq(mac)], note, priority=300)
-            for _, prefix in port.policy.sources:
-                match = [wanted, MULTICAST, *to_prefix(prefix)]
-                yield self.collectors.flow(match, note, priority=300)
+        # Copies skip the collector's filters, which may be another feature's. If those allow such a
+        # packet, the collector gets the original.
+        note = Note(f"makes no copy for tap service {service.id}: it is for the collector")
+        for match in _addressed_to(port):
+            yield self.collectors.flow([wanted, *match], note, priority=300)
+
+
+def _addressed_to(port: BoundPort) -> Iterator[list[Term]]:
+    """The frames that the port's VM may take as sent to it alone."""
+    for mac in port.policy.macs:
+        yield [fields.ETH_DST.eq(mac)]
+    yield from ([MULTICAST, *to_prefix(prefix)] for _, prefix in port.policy.sources)
+    # OVS cannot see past a second tag, and Linux strips any number of priority tags.
+    yield from ([MULTICAST, hidden] for hidden in headers.HIDDEN_TAGS)
 
 
 def _arriving(key: int, tag: int) -> list[Term]:

@@ -3,15 +3,25 @@
 from collections.abc import Iterator
 from hashlib import blake2b
 
-from portwright.feature import SwitchPort
-from portwright.model import Direction
+from portwright.feature import StateView, SwitchPort
+from portwright.model import Direction, Network
 
 from .objects import SIDES, TapMirror
 
 
-def tunnels_of(mirror: TapMirror) -> Iterator[tuple[Direction, SwitchPort]]:
+def tunnels_of(mirror: TapMirror, state: StateView) -> Iterator[tuple[Direction, SwitchPort]]:
+    """Leaves out a GRE network's key. If the mirror's address were a peer's, the copies would enter
+    that network, and the tunnel port would take the peer's packets away from it."""
+    networks = state.all(Network) if mirror.mirror_type == "gre" else ()
+    taken = {each.segmentation_id: each.id for each in networks if each.network_type == "gre"}
     for direction, tunnel_id in mirror.directions.given().items():
-        yield from ((side, _tunnel(mirror, tunnel_id)) for side in SIDES[direction])
+        if tunnel_id in taken:
+            state.warn(
+                f"tap mirror {mirror.id} makes no copies with key {tunnel_id}: "
+                f"it is also that of network {taken[tunnel_id]}"
+            )
+        else:
+            yield from ((side, _tunnel(mirror, tunnel_id)) for side in SIDES[direction])
 
 
 def _tunnel(mirror: TapMirror, tunnel_id: int) -> SwitchPort:
