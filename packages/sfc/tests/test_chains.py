@@ -20,6 +20,7 @@ NAMES = "client", "server", "other", *(f"{n}-{end}" for n in APPLIANCES for end 
 V4 = {name: Endpoint(f"fa:16:3e:00:00:0{n}", f"192.0.2.{n}") for n, name in enumerate(NAMES, 1)}
 V6 = {name: V4[name]._replace(ip=f"2001:db8::{n}") for n, name in enumerate(NAMES, 1)}
 CLIENT, SERVER = V4["client"], V4["server"]
+ANYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 VXLAN = {"provider:network_type": "vxlan", "provider:segmentation_id": 7}
 PLACES = {"client": "h0", "a": "h0", "b": "h1", "other": "h1", "c": "h2", "server": "h2"}
 
@@ -235,10 +236,22 @@ def test_ipv6_is_chained_but_neighbour_discovery_is_not(host):
     assert host.exchange("client", question)["server"] == [question]
 
 
-def test_every_fragment_of_a_datagram_goes_one_way(host):
-    host.use(chain("ab", **ports(OPEN, OPEN)))
+@pytest.mark.parametrize(
+    ("ends", "classifier"),
+    [
+        (V4, ports(OPEN, OPEN)),
+        (V6, {"ethertype": "IPv6", **ports(OPEN, OPEN)}),
+        (V6, {"ethertype": "IPv6"}),
+        (V6, {"ethertype": "IPv6", "protocol": None}),
+    ],
+    ids=["IPv4", "IPv6 by port", "IPv6 by protocol", "all of IPv6"],
+)
+def test_every_fragment_of_a_datagram_goes_one_way(host, ends, classifier):
+    host.use(chain("ab", destination_ip_prefix=ANYWHERE[ends["client"].version], **classifier))
     for number in range(8):
-        whole = request(source_port=6000 + number, payload=bytes(3000))
+        # A fragment is hashed without its ports, so only another address gives another hash.
+        server = ends["server"]._replace(ip=f"{ends['server'].ip}{number}")
+        whole = frames.udp(ends["client"], server, OPEN, 6000 + number, payload=bytes(3000))
         arrived = host.exchange("client", frames.fragments(whole, identification=number + 1))
         assert {name: len(got) for name, got in arrived.items()} in ({"a-in": 3}, {"b-in": 3})
 

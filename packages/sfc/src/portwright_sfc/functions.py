@@ -7,16 +7,16 @@ any other, so every port that gets it has run its own filters first.
 from collections.abc import Iterator
 from hashlib import blake2b
 
+from msgspec.structs import replace
+
+from portwright.functions import headers
 from portwright.pipeline import (
     DESTINATION,
     DONE,
     DROP,
     EGRESS,
-    FAMILIES,
     FROM_UPLINK,
-    ICMP,
     INGRESS,
-    UDP,
     BoundPort,
     Flow,
     Function,
@@ -69,9 +69,14 @@ class Steering(Function):
             for match in _link_upkeep(version):
                 yield self.classify.flow([here, *match], DONE, priority=_FIRST_PRIORITY + 1)
         for rank, hop in enumerate(data.hops):
+            priority = _FIRST_PRIORITY - 2 * rank
+            # A connection's hash covers the protocol, and would part a datagram's IPv6 fragments.
+            actions = self._actions(port, replace(hop, by_connection=False))
+            for match in hop.traffic.ipv6_fragments():
+                yield self.classify.flow([here, *match], *actions, priority=priority)
             actions = self._actions(port, hop)
             for match in hop.traffic.matches():
-                yield self.classify.flow([here, *match], *actions, priority=_FIRST_PRIORITY - rank)
+                yield self.classify.flow([here, *match], *actions, priority=priority - 1)
         working = [hop for hop in data.hops if hop.fault is None]
         for appliances in dict.fromkeys(hop.appliances for hop in working):
             if len(appliances) > 1:
@@ -164,7 +169,6 @@ def _group_name(appliances: tuple[Appliance, ...]) -> str:
 
 def _link_upkeep(version: int) -> Iterator[list[Term]]:
     """DHCP and neighbour discovery. No appliance would pass them on, and a port needs them."""
-    family, (client, server) = FAMILIES[version], implicit.DHCP_CLIENT[version]
-    yield [family, fields.IP_PROTO.eq(UDP), fields.UDP_SRC.eq(client), fields.UDP_DST.eq(server)]
-    for type_ in implicit.ICMPV6_ALLOWED[EGRESS] if version == 6 else ():
-        yield [family, fields.IP_PROTO.eq(ICMP[6]), fields.ICMPV6_TYPE.eq(type_)]
+    yield headers.dhcp(implicit.DHCP_CLIENT)[version]
+    if version == 6:
+        yield from map(headers.icmpv6, implicit.ICMPV6_ALLOWED[EGRESS])

@@ -7,6 +7,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from portwright.functions.headers import FRAGMENT
 from portwright.model import Port
 from portwright.pipeline import (
     Prefix,
@@ -21,7 +22,6 @@ from portwright.pipeline import (
 
 from .objects import FlowClassifier
 
-_FRAGMENT = fields.IP_FRAG.eq(1, 1)
 _Range = tuple[int, int]
 
 
@@ -84,12 +84,18 @@ class Traffic(Struct, frozen=True):
                 to_ports(protocol, *self.destination_ports) if self.destination_ports else named
             )
             transports = [[*a, *b] for a, b in product(sent_from, sent_to)]
-            if self.source_ports or self.destination_ports:
+            if self.version == 4 and (self.source_ports or self.destination_ports):
                 # Only a datagram's first fragment has ports, and all of them must go one way.
-                transports.append([*named[0], _FRAGMENT])
+                transports.append([*named[0], FRAGMENT])
         sources, destinations = map(from_prefix, self.sources), map(to_prefix, self.destinations)
         for source, destination, transport in product(sources, destinations, transports):
             yield list(dict.fromkeys([*source, *destination, *transport]))
+
+    def ipv6_fragments(self) -> Iterator[list[Term]]:
+        """Only the first fragment shows a datagram's protocol, so the addresses alone decide."""
+        if self.version == 6:
+            for source, destination in product(self.sources, self.destinations):
+                yield list(dict.fromkeys([*from_prefix(source), *to_prefix(destination), FRAGMENT]))
 
 
 def _prefixes(version: int, given: str | None, port: Port | None) -> tuple[Prefix, ...]:
