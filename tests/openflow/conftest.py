@@ -44,7 +44,8 @@ class Bridge:
         """Our bytes and our text must give one flow, which the switch dumps as our bytes."""
         key, instructions = flow_key(3, 7, encode_match(terms)), encode_instructions(actions)
         self.commit(delete_flows(), add_flow(key, 0xC00C1E, instructions))
-        assert [flow[:3] for flow in self.dump()] == [(key, 0xC00C1E, instructions)]
+        found = [(flow.key, flow.cookie, flow.instructions) for flow in self.dump()]
+        assert found == [(key, 0xC00C1E, instructions)]
         from_bytes = self.sandbox.flows()
         self.commit(delete_flows())
         text = f"{format_match(terms)},actions={format_actions(actions)}"

@@ -37,7 +37,9 @@ def test_deleting_a_table_takes_every_cookie_and_spares_the_others(bridge):
 def test_a_dump_carries_counters_and_timeouts(bridge):
     bridge.ofctl("add-flow", "table=4,idle_timeout=500,hard_timeout=600,actions=drop")
     bridge.send(*[of.packet_out(UDP, [a.Resubmit(4)])] * 3)
-    assert [entry[3:] for entry in bridge.dump()] == [(3, 3 * len(UDP), 600, 500)]
+    (entry,) = bridge.dump()
+    assert (entry.packets, entry.bytes) == (3, 3 * len(UDP))
+    assert (entry.hard_timeout, entry.idle_timeout) == (600, 500)
 
 
 @pytest.mark.parametrize(
