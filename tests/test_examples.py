@@ -54,7 +54,8 @@ def test_an_example_is_short_and_uses_only_public_names(name):
 
 
 def test_the_service_chain_package_uses_only_public_names():
-    public = {f"portwright.{name}" for name in ("feature", "model", "neutron.adapter", "pipeline")}
+    names = "feature", "functions", "model", "neutron.adapter", "pipeline"
+    public = {f"portwright.{name}" for name in names}
     trees = [ast.parse(path.read_text()) for path in ROOT.glob("packages/sfc/src/**/*.py")]
     imports = (n for tree in trees for n in ast.walk(tree) if isinstance(n, ast.ImportFrom))
     ours = [node for node in imports if (node.module or "").startswith("portwright")]

@@ -7,7 +7,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from portwright.functions.headers import FRAGMENT
+from portwright.functions import headers
 from portwright.model import Port
 from portwright.pipeline import (
     Prefix,
@@ -86,7 +86,7 @@ class Traffic(Struct, frozen=True):
             transports = [[*a, *b] for a, b in product(sent_from, sent_to)]
             if self.version == 4 and (self.source_ports or self.destination_ports):
                 # Only a datagram's first fragment has ports, and all of them must go one way.
-                transports.append([*named[0], FRAGMENT])
+                transports.append([*named[0], headers.FRAGMENT])
         sources, destinations = map(from_prefix, self.sources), map(to_prefix, self.destinations)
         for source, destination, transport in product(sources, destinations, transports):
             yield list(dict.fromkeys([*source, *destination, *transport]))
@@ -95,7 +95,9 @@ class Traffic(Struct, frozen=True):
         """Only the first fragment shows a datagram's protocol, so the addresses alone decide."""
         if self.version == 6:
             for source, destination in product(self.sources, self.destinations):
-                yield list(dict.fromkeys([*from_prefix(source), *to_prefix(destination), FRAGMENT]))
+                yield list(
+                    dict.fromkeys([*from_prefix(source), *to_prefix(destination), headers.FRAGMENT])
+                )
 
 
 def _prefixes(version: int, given: str | None, port: Port | None) -> tuple[Prefix, ...]:
