@@ -50,7 +50,10 @@ class Site:
         self.group = None
 
     def boot(self, host, groups, **fields):
-        vm = self.cloud.boot(host, self.cloud.port(self.network, host, groups, **fields))
+        # The plugin would put a guest's port in the default group as it is bound.
+        port = self.cloud.port(self.network, host, groups, device_owner="", **fields)
+        port = self.api.update("ports", port["id"], {"device_owner": "compute:nova"})
+        vm = self.cloud.boot(host, port)
         self.api.wait_for_status([vm.id])
         for number in NUMBERS:
             vm.guest.listen(number)
