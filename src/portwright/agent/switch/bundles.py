@@ -76,7 +76,7 @@ class BundleWriter:
                 resources = await compare_resources(connection, manager)
                 update.groups, update.meters = resources.groups, resources.meters
             if present is not None:
-                found = compare_flows(dict(manager.compiler.flows), present, manager.layout)
+                found = compare_flows(manager.compiler.flows.copy(), present, manager.layout)
                 self._drift.check_deleted(found.foreign)
                 update.flows = found.update.flows | flows_to_rebind(update, manager)
             try:

@@ -37,7 +37,7 @@ def flows_to_rebind(update: Update, manager: Manager) -> dict[bytes, bytes]:
     """
     if not any(update.meters.values()):
         return {}
-    flows = dict(manager.compiler.flows)
+    flows = manager.compiler.flows.copy()
     return {key: body for key, body in flows.items() if may_call_controller(body)}
 
 
