@@ -56,6 +56,24 @@ def test_a_port_whose_report_always_fails_holds_up_no_other(running, network_id)
     asyncio.run(scenario())
 
 
+@pytest.mark.parametrize("status", ["ACTIVE", "DOWN"])
+def test_an_ha_routers_port_is_reported_ahead_of_a_whole_hosts_guests(running, status):
+    gone = [port(f"gone{number}", status="ACTIVE") for number in range(30)]
+    new = [port(f"new{number}") for number in range(30)]
+    vrrp = port("vrrp", status=status, device_owner="network:router_ha_interface")
+
+    async def scenario():
+        server = Server(network(), group(), *gone, *new, vrrp)
+        async with running(server) as (engine, _):
+            for phase, ports in (("waiting", gone), ("complete", [*new, vrrp])):
+                for each in ports:
+                    engine.records.set(each.id, phase)
+            await until(lambda: len(server.port_reports) == 61)
+            assert server.port_reports[0] == ("vrrp", True)
+
+    asyncio.run(scenario())
+
+
 def test_the_link_shows_an_outage_with_its_start_and_the_reports_that_wait(running):
     async def scenario():
         server = Server(network(), group(), port("a"))

@@ -140,6 +140,13 @@ def seen_outside_as(cloud, vm):
         return source
 
 
+def masters_of(cloud, site):
+    """The hosts whose `keepalived` takes itself for the master of an HA router."""
+    hosts, id_ = cloud.hosts.values(), site.router["id"]
+    states = ((host, host.box.directory / "ha" / id_ / "state") for host in hosts)
+    return [host for host, path in states if path.exists() and path.read_text() == "primary"]
+
+
 def gateway_address(site):
     return site.router["external_gateway_info"]["external_fixed_ips"][0]["ip_address"]
 

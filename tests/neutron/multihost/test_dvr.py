@@ -3,7 +3,10 @@
 `stock` and `one` can do SNAT, and `two` is a plain compute host.
 """
 
+import re
+import time
 from contextlib import ExitStack
+from functools import partial
 from itertools import permutations
 
 import pytest
@@ -21,6 +24,7 @@ from .routers import (
     checked_logs,
     external_network,
     gateway_address,
+    masters_of,
     routing_cloud,
     seen_outside_as,
 )
@@ -124,9 +128,7 @@ def test_an_ha_router_fails_over_between_a_stock_host_and_ours(cloud, group, ext
     site = build(cloud, group, external, ["vxlan"], MODES, ha=True, distributed=distributed)
     id_, candidates = site.router["id"], [cloud.hosts[name] for name in ("stock", "one")]
 
-    def masters():
-        states = ((host, host.box.directory / "ha" / id_ / "state") for host in candidates)
-        return [host for host, path in states if path.exists() and path.read_text() == "primary"]
+    masters = partial(masters_of, cloud, site)
 
     def set_ha_link(host, state):
         inside = "ip", "-n", f"{'snat' if distributed else 'qrouter'}-{id_}"
@@ -154,6 +156,32 @@ def test_an_ha_router_fails_over_between_a_stock_host_and_ours(cloud, group, ext
     wait_until(lambda: len(masters()) == 1, "one master again", PATIENCE)
     for vm in site.vms["vxlan"].values():
         assert seen_outside_as(cloud, vm) == gateway_address(site)
+
+
+def test_two_masters_after_a_reboot_do_not_wait_for_the_guests_reports(cloud, group, external):
+    site = build(cloud, group, external, ["vxlan"], ["stock"], ha=True, distributed=False)
+    ours, network = cloud.hosts["one"], cloud.network()
+    wait_until(lambda: len(masters_of(cloud, site)) == 1, "one master", PATIENCE)
+    query = f"device_id={site.router['id']}&device_owner=network:router_ha_interface"
+    (vrrp,) = cloud.api.find("ports", f"{query}&binding:host_id=one")
+    guests = [cloud.port(network, ours, [group]) for _ in range(60)]
+    wires = ours.box.add_wires((guest["id"] for guest in guests), plug=False)
+
+    # After a reboot the port is down in Neutron, and l2population floods nothing to this host.
+    device = "Interface", f"ha-{vrrp['id'][:11]}"
+    ours.box.vsctl("remove", *device, "external_ids", "iface-id")
+    cloud.api.wait_for_status([vrrp["id"]], "DOWN")
+    wait_until(lambda: len(masters_of(cloud, site)) == 2, "two masters", PATIENCE)
+
+    ours.box.plug(*wires)
+    ours.agent.wait_for(guests[-1]["id"], "complete")
+    ours.box.vsctl("set", *device, f"external_ids:iface-id={vrrp['id']}")
+    began = time.monotonic()
+    wait_until(lambda: len(masters_of(cloud, site)) == 1, "one master again", PATIENCE)
+    print(f"seconds with two masters: {time.monotonic() - began:.1f}")
+    cloud.api.wait_for_status(guest["id"] for guest in guests)
+    reported = re.findall(r"reported port (\S+) up", ours.agent.log)
+    assert reported[-1] != vrrp["id"]
 
 
 def test_a_routing_host_is_adopted_and_released_under_traffic(cloud, site):

@@ -30,6 +30,7 @@ _PAUSE_AFTER_FAILURE = 2.0
 _LONGEST_HOLD = 10.0
 _ARRIVAL_POLL = 0.05
 _PROVIDER_LANE_TIMEOUT = 1.0
+_HA_INTERFACE = "network:router_ha_interface"
 
 
 class Reporter:
@@ -113,10 +114,9 @@ class Reporter:
 
     async def _take_turn(self) -> set[str]:
         """Downs, and then ups. Returns the networks whose tables were asked for."""
-        pending = self._pending
         await self._await_provider_lane()
-        if pending.down:
-            await self._report(list(islice(pending.down, self._batch)), up=False)
+        if down := self._next_in_line(self._pending.down):
+            await self._report(down[: self._batch], up=False)
         chosen = dict(islice(self._one_for_each_network(self._ready()).items(), self._batch))
         if chosen and (asked := await self._refresh(chosen)):
             return asked
@@ -132,9 +132,23 @@ class Reporter:
                 await self._engine.provider_lane_sent()
 
     def _ready(self) -> list[str]:
-        ready = [id_ for id_ in self._pending.up if id_ not in self._pending.down]
+        pending = self._pending
+        ready = [id_ for id_ in self._next_in_line(pending.up) if id_ not in pending.down]
         # After a restart every port is reported, and a new guest must not wait for that.
         return list(filter(self._is_awaited, ready)) or ready
+
+    def _next_in_line(self, ids: Iterable[str]) -> list[str]:
+        """Only the VRRP ports of HA routers, while any of those has a report due.
+
+        Under l2population, it is such a port's report that gets this host and its peers their flood
+        entries. Until then no advertisement passes, and both routers take the role of master.
+        """
+        due = (*self._pending.down, *self._pending.up)
+        urgent = set(filter(self._carries_vrrp, due)) - self._failing
+        return [id_ for id_ in ids if not urgent or id_ in urgent]
+
+    def _carries_vrrp(self, id_: str) -> bool:
+        return id_ in self._ports and self._ports[id_].port.device_owner == _HA_INTERFACE
 
     def _observe_with_held(self, ids: Iterable[str]) -> None:
         for id_ in dict.fromkeys((*ids, *self._held)):
