@@ -29,6 +29,12 @@ def pattern(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
 
 
+def job_count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 up")
+    return int(text)
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m lab.tempest", description=__doc__)
     add = parser.add_argument
@@ -41,6 +47,7 @@ def parse() -> argparse.Namespace:
         help="each host's agent, stock or portwright (the default); repeat it to compare pairs",
     )
     add("--distributed", action="store_true", help="make routers distributed by default")
+    add("--jobs", type=job_count, default=3, help="how many tests run at once (default: 3)")
     add("--again", action="store_true", help="also run tests that have passed or were skipped")
     add("--results", type=Path, default=Path("build/tempest"), help="the folder for results")
     add("--list", action="store_true", help="print the names of the matching tests, and stop")
@@ -66,7 +73,7 @@ def run(options: argparse.Namespace, tests: list[str]) -> bool:
             for pair in due:
                 print(f"\n{len(work[pair])} tests on {' and '.join(pair)}", flush=True)
                 cloud.use_agents(pair)
-                suite.run(cloud, work[pair], setups[pair])
+                suite.run(cloud, work[pair], setups[pair], options.jobs)
     return not any(map(wanting, setups.values()))
 
 

@@ -1,14 +1,17 @@
 """Runs Tempest's scenarios, unchanged. It runs in Tempest's environment, as a script.
 
-With no argument it prints the name of every test. With a folder for the results, it runs the tests
-that standard input names, one at a time.
+With no argument it prints the name of every test. With a folder for the results and a number of
+processes, it runs the tests that standard input names. The tests of one class share a project and
+its networks, so they run in one process, one after another.
 """
 
-import itertools
+import functools
 import re
 import sys
 import time
 import unittest
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +75,7 @@ def name_of(test: unittest.TestCase) -> str:
     return re.sub(r"\[.*?\]", "", test.id())
 
 
+@functools.cache
 def discover() -> dict[str, unittest.TestCase]:
     names = [f"{top}.test_{name}" for top, words in MODULES.items() for name in words.split()]
     loader = unittest.TestLoader()
@@ -81,20 +85,26 @@ def discover() -> dict[str, unittest.TestCase]:
     return {name_of(test): test for test in testtools.iterate_tests(suite)}
 
 
-def run(names: list[str], results: Results) -> None:
-    known, tests = discover(), []
+def run(names: list[str], results: Results, jobs: int) -> None:
+    classes = defaultdict(list)
     for name in names:
         if reasons := [reason for part, reason in LEFT_OUT.items() if part in name]:
             results.record(name, Result("skipped", detail=reasons[0]))
         else:
-            tests.append(known[name])
-    for _, group in itertools.groupby(tests, type):
-        of_class = list(group)
-        unittest.TestSuite(of_class).run(Recorder(results, of_class))
+            classes[type(discover()[name])].append(name)
+    # A long class that started last would run alone in the end.
+    longest_first = sorted(classes.values(), key=len, reverse=True)
+    with ProcessPoolExecutor(jobs) as processes:
+        list(processes.map(functools.partial(run_class, results), longest_first))
+
+
+def run_class(results: Results, names: list[str]) -> None:
+    tests = [discover()[name] for name in names]
+    unittest.TestSuite(tests).run(Recorder(results, tests))
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        run(sys.stdin.read().splitlines(), Results(Path(sys.argv[1])))
+        run(sys.stdin.read().splitlines(), Results(Path(sys.argv[1])), int(sys.argv[2]))
     else:
         print(*discover(), sep="\n")

@@ -30,17 +30,18 @@ def all_tests() -> list[str]:
     return [*listed.stdout.splitlines(), *SCENARIOS]
 
 
-def run(cloud: FullCloud, tests: Sequence[str], results: Results) -> None:
+def run(cloud: FullCloud, tests: Sequence[str], results: Results, jobs: int) -> None:
+    """Tempest's tests run in `jobs` processes. The lab's own measure times, so they run alone."""
     if upstream := [test for test in tests if test not in SCENARIOS]:
-        _run_tempest(cloud, upstream, results)
+        _run_tempest(cloud, upstream, results, jobs)
     for test in filter(SCENARIOS.__contains__, tests):
         results.record(test, _run_scenario(cloud, test))
 
 
-def _run_tempest(cloud: FullCloud, tests: Sequence[str], results: Results) -> None:
+def _run_tempest(cloud: FullCloud, tests: Sequence[str], results: Results, jobs: int) -> None:
     controller = cloud.controller
     runner = controller.namespace.spawn(
-        *(program("python", settings.VENV), _RUNNER, results.folder.absolute()),
+        *(program("python", settings.VENV), _RUNNER, results.folder.absolute(), jobs),
         env=_environment(controller.directory),
         stdin=subprocess.PIPE,
         stdout=None,
