@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-full test-properties test-guest-kernel test-kernel chaos fuzz lint bench picture tools venv
 .PHONY: tempest test-multihost test-openstack test-neutron-releases demo-openstack bench-openstack openstack deb test-deb
-.PHONY: drill test-debian-13 bench-debian-13
+.PHONY: test-kernel-openstack chaos-openstack drill test-debian-13 bench-debian-13
 
 demo: tools venv
 	@$(BIN)/portwright demo $(ARGS)
@@ -72,12 +72,18 @@ test-properties: tools venv
 test-guest-kernel: tools venv
 	@scripts/system-packages guests
 	@scripts/unpack kernel qemu-igb
-	$(BIN)/python tests/plug/guest_kernel $(ARGS)
+	$(BIN)/python -m tests.plug.guest_kernel $(ARGS)
 
 test-kernel: tools venv
 	@scripts/system-packages test guests
 	@scripts/unpack kernel
-	$(BIN)/python tests/kernel $(ARGS)
+	$(BIN)/python -m tests.kernel $(ARGS)
+
+# One host of the OpenStack lab is in an emulated guest, where everything takes longer.
+test-kernel-openstack: openstack
+	@scripts/system-packages guests
+	@scripts/unpack kernel
+	PORTWRIGHT_SANDBOX_PATIENCE=300 $(BIN)/pytest -m openstack tests/kernel/under_neutron.py $(ARGS)
 
 deb:
 	@scripts/build-deb
@@ -89,6 +95,9 @@ test-deb: deb openstack
 
 chaos: tools venv
 	$(BIN)/python -m tests.agent.chaos $(ARGS)
+
+chaos-openstack: openstack
+	$(BIN)/python -m tests.neutron.chaos $(ARGS)
 
 fuzz: venv
 	@PIP_CONSTRAINT=constraints.txt $(BIN)/python -m pip install -q --disable-pip-version-check atheris

@@ -1,13 +1,15 @@
 """The whole lab, and the few things that every user of it does."""
 
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from portwright.testing import Endpoint, Guest
 
+from . import kernel_host
 from .api import Resource
 from .controller import Controller
 from .host import Host
@@ -73,10 +75,19 @@ class Cloud:
 
     def add_host(self, name: str | None = None) -> Host:
         """A host with no agent running yet."""
+        return self._add(Host, name)
+
+    def add_kernel_host(self, name: str, settings: Sections) -> Host:
+        """The same on the kernel datapath. Its settings cannot be changed afterwards."""
+        return self._add(partial(kernel_host.boot, settings=settings), name)
+
+    def _add(
+        self, make: Callable[[ExitStack, Controller, str, int], Host], name: str | None
+    ) -> Host:
         number = next(self._host_numbers)
         name = name or f"host-{number}"
         cleanup = self._host_cleanups[name] = self._cleanup.enter_context(ExitStack())
-        self.hosts[name] = Host(cleanup, self.controller, name, number)
+        self.hosts[name] = make(cleanup, self.controller, name, number)
         return self.hosts[name]
 
     def remove_host(self, host: Host) -> None:
@@ -86,10 +97,11 @@ class Cloud:
 
     def wait_for_agents(self, host: Host, count: int = 1) -> None:
         def registered() -> bool:
+            host.daemons.check()
             query = f"select count(*) from agents where host = '{host.name}'"
             return int(self.controller.sql(query)[0][0]) >= count
 
-        host.daemons.wait(registered, f"the agents of {host.name}", pause=0.5)
+        self.controller.daemons.wait(registered, f"the agents of {host.name}", pause=0.5)
 
     def next_cidr(self) -> str:
         return f"10.{next(self._subnets)}.0.0/16"

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 
+from portwright.testing import Sandbox
 from portwright.testing.namespace import Keeper
 
 from .api import PORT, Api
@@ -67,8 +68,19 @@ class Controller:
         self.start_broker(wait=False)
         self._start_database()
         self._run(program("neutron-db-manage", self._venv), *self._files, "upgrade", "heads")
-        self.daemons.wait(lambda: self._listens(ADDRESS, 5672), "RabbitMQ")
+        self.daemons.wait(lambda: self.listens(ADDRESS, 5672), "RabbitMQ")
         self._start_neutron()
+
+    def lay_cables(self, box: Sandbox, number: int) -> None:
+        self.namespace.ip(
+            f"link add {cable}{number} up master {cable} type veth "
+            f"peer name {cable} netns {box.switch_pid}"
+            for cable in CABLES
+        )
+
+    def restart_servers(self) -> None:
+        """Kills Neutron's servers, and returns once the new ones answer."""
+        self.change_drivers(self._mechanism_drivers)
 
     def change_drivers(self, mechanism_drivers: str) -> None:
         """Restarts Neutron's servers with these."""
@@ -152,7 +164,7 @@ class Controller:
         server = "/usr/lib/rabbitmq/bin/rabbitmq-server"
         self.daemons.start("broker", server, env=env | {"HOME": str(home)})
         if wait:
-            self.daemons.wait(lambda: self._listens(ADDRESS, 5672), "RabbitMQ")
+            self.daemons.wait(lambda: self.listens(ADDRESS, 5672), "RabbitMQ")
 
     def sql(self, statements: str, database: str = "neutron") -> list[list[str]]:
         """Runs SQL behind Neutron's back: no agent hears of it."""
@@ -182,7 +194,7 @@ class Controller:
         )
         self.sql("create database neutron character set utf8", database="mysql")
 
-    def _listens(self, address: str, port: int) -> bool:
+    def listens(self, address: str, port: int) -> bool:
         with self.namespace.socket(socket.AF_INET, socket.SOCK_STREAM) as probe:
             return probe.connect_ex((address, port)) == 0
 

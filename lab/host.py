@@ -1,43 +1,58 @@
 """A hypervisor: a sandbox with its cables, and either layer 2 agent on the same files."""
 
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from portwright.testing import Agent, Sandbox, SandboxError
 
 from .api import Resource
-from .controller import CABLES, TRANSPORT_URL, Controller
-from .plugins import plugin_environment
-from .processes import PATIENCE, Daemons, environment, merged, program, write_ini
+from .controller import CABLES, TRANSPORT_URL
+from .plugins import Plugin, plugin_environment
+from .processes import PATIENCE, Daemons, Sections, environment, merged, program, write_ini
 
 STOCK = "neutron-openvswitch-agent"
 PORTWRIGHT = "portwright-neutron-agent"
 _DEAD_VLAN = 4095
 
 
+def management_address(number: int) -> str:
+    return f"198.18.0.{number}"
+
+
+class Site(Protocol):
+    """What a host needs of the cloud around it. The controller is one."""
+
+    shared: Sections
+    plugins: Collection[Plugin]
+
+    def lay_cables(self, box: Sandbox, number: int) -> None:
+        """Gives the sandbox a device for each of `CABLES`, under that name."""
+
+
 class Host:
     """`settings` are the sections of its agents' file, which each start of an agent writes anew."""
 
-    def __init__(self, cleanup: ExitStack, controller: Controller, name: str, number: int) -> None:
+    def __init__(self, cleanup: ExitStack, site: Site, name: str, number: int) -> None:
         self.name = name
         self.number = number
         self.tunnel_ip = f"198.19.0.{number}"
         self.box = box = cleanup.enter_context(Sandbox())
-        if box.datapath != "netdev":
+        if box.datapath == "dummy":
             raise SandboxError("the OpenStack lab needs root and /dev/net/tun")
         box.directory.chmod(0o755)  # dnsmasq reads its files as nobody
         # oslo.messaging's queue manager keeps files there, which must go with the host.
         box.run("mount", "-t", "tmpfs", "tmpfs", "/dev/shm")
         self.daemons = Daemons(box.spawn, box.directory)
-        self.settings = merged(self._stock_settings(), controller.shared)
+        self.settings = merged(self._stock_settings(), site.shared)
         self.env: dict[str, str] = {}
         self.prefix: tuple[str, ...] = ()
         """A command that Portwright's programs are run through, as to change their user."""
-        self._controller = controller
-        self._lay_cables(number)
+        self._plugins = site.plugins
+        site.lay_cables(box, number)
+        self._connect_cables()
         # Only its calls to the control socket are used.
         self.agent = Agent(box.namespace, (), box.env["PORTWRIGHT_SOCKET"], self._log_path)
 
@@ -53,7 +68,7 @@ class Host:
         files = self.files()
         if name in (STOCK, PORTWRIGHT):
             prefix = self.prefix if name == PORTWRIGHT else ()
-            plugins = plugin_environment(self._controller.plugins) if name == STOCK else {}
+            plugins = plugin_environment(self._plugins) if name == STOCK else {}
             self.daemons.start(name, *prefix, program(name), *files, env=plugins | self.env)
             return
         # The router agent has extensions of its own under the same key.
@@ -128,21 +143,17 @@ class Host:
         self.box.namespace.sysctl({"ipv6/conf/br-underlay/disable_ipv6": 0})
         self.box.namespace.ip([f"address add {self.tunnel_ip}/64 dev br-underlay nodad"])
 
-    def _lay_cables(self, number: int) -> None:
-        box, switch = self.box, self._controller.namespace
-        switch.ip(
-            f"link add {cable}{number} up master {cable} type veth "
-            f"peer name {cable} netns {box.switch_pid}"
-            for cable in CABLES
-        )
+    def _connect_cables(self) -> None:
+        box = self.box
+        datapath = f"datapath_type={box.datapath}"
         for cable in CABLES[1:]:
             bridge = f"br-{cable}"
             box.vsctl(
-                *("add-br", bridge, "--", "set", "Bridge", bridge, "datapath_type=netdev"),
+                *("add-br", bridge, "--", "set", "Bridge", bridge, datapath),
                 *("--", "add-port", bridge, cable),
             )
         commands = [f"link set {name} up" for name in (*CABLES, "br-underlay")]
-        commands.append(f"address add 198.18.0.{number}/24 dev management")
+        commands.append(f"address add {management_address(self.number)}/24 dev management")
         commands.append(f"address add {self.tunnel_ip}/24 dev br-underlay")
         box.run("ip", "-batch", "-", input="\n".join([*commands, ""]))
 
@@ -160,7 +171,7 @@ class Host:
             },
             "oslo_concurrency": {"lock_path": directory},
             "ovs": {
-                "datapath_type": "netdev",
+                "datapath_type": self.box.datapath,
                 "ovsdb_connection": f"unix:{self.box.rundir}/db.sock",
                 "local_ip": self.tunnel_ip,
                 "bridge_mappings": "vlans:br-vlans,flat:br-flat",

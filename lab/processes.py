@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from portwright.testing import SandboxError, wait_until
+from portwright.testing import SandboxError, tools, wait_until
 
 T = TypeVar("T")
 Sections: TypeAlias = Mapping[str, Mapping[str, object]]
@@ -18,7 +18,7 @@ Sections: TypeAlias = Mapping[str, Mapping[str, object]]
 NEWEST = Path(__file__).parents[1] / ".venv-openstack"
 VENV = Path(os.environ.get("OPENSTACK_VENV") or NEWEST)
 # Neutron's servers take most of a minute to start on a busy machine.
-PATIENCE = 300.0
+PATIENCE = 5 * tools.PATIENCE
 _GRACE = 15.0
 
 
@@ -94,13 +94,17 @@ class Daemons:
         path = self._directory / f"{name}.log"
         return path.read_text(errors="replace") if path.exists() else ""
 
+    def check(self) -> None:
+        """Raises `SandboxError` if a daemon has died."""
+        for name, process in list(self._running.items()):
+            if (status := process.poll()) is not None:
+                raise SandboxError(f"{name} exited with {status}:\n{self.log(name)[-4000:]}")
+
     def wait(self, condition: Callable[[], T | None], what: str, pause: float = 0.05) -> T:
         """Waits for a condition, but not once a daemon has died."""
 
         def checked() -> T | None:
-            for name, process in list(self._running.items()):
-                if (status := process.poll()) is not None:
-                    raise SandboxError(f"{name} exited with {status}:\n{self.log(name)[-4000:]}")
+            self.check()
             if not (result := condition()):
                 time.sleep(pause)
             return result

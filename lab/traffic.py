@@ -10,15 +10,15 @@ from portwright.testing import wait_until
 
 from .cloud import Vm
 
-_INTERVAL = 0.01
 _LIMIT = 60_000
 _IN_FLIGHT = 0.5
 
 
 class Traffic:
-    """Sends a hundred a second to a UDP port while its `with` block runs, for up to ten minutes."""
+    """Sends `rate` a second to a UDP port while its `with` block runs, up to 60,000 in all."""
 
-    def __init__(self, sender: Vm, receiver: Vm, port: int) -> None:
+    def __init__(self, sender: Vm, receiver: Vm, port: int, rate: float = 100) -> None:
+        self._interval = 1 / rate
         self.sent: list[float] = []
         self.arrived: set[int] = set()
         self._out = sender.guest.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -62,7 +62,7 @@ class Traffic:
         return self.sent[lost[-1] + 1] - self.sent[lost[0]] if lost else 0.0
 
     def _send(self) -> None:
-        while len(self.sent) < _LIMIT and not self._stop.wait(_INTERVAL):
+        while len(self.sent) < _LIMIT and not self._stop.wait(self._interval):
             number = len(self.sent)
             self.sent.append(time.monotonic())
             # With no neighbour to send to, it counts as lost.

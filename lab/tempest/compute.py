@@ -6,7 +6,7 @@ from pathlib import Path
 from portwright.testing import SandboxError
 from portwright.testing.vm import LIBVIRT_ACCOUNT, LIBVIRT_SETTINGS
 
-from ..host import PORTWRIGHT, STOCK, Host
+from ..host import PORTWRIGHT, STOCK, Host, management_address
 from ..processes import environment, program, write_ini
 from . import settings
 from .controller import SITE
@@ -32,7 +32,7 @@ class ComputeHost:
     def __init__(self, host: Host, peers: Path) -> None:
         self.host = host
         self._peers = peers
-        self._address = f"198.18.0.{host.number}"
+        self._address = management_address(host.number)
         for name in (host.name, self._address):
             (peers / name).symlink_to(f"/proc/{host.box.switch_pid}")
         host.box.namespace.sysctl(_SYSCTLS)

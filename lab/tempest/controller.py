@@ -113,7 +113,7 @@ class FullController(Controller):
             *("--add-header", "Connection: close", "--socket-timeout", 120),
             env=SITE | env,
         )
-        self.daemons.wait(lambda: self._listens(ADDRESS, url.port or 0), name, pause=0.5)
+        self.daemons.wait(lambda: self.listens(ADDRESS, url.port or 0), name, pause=0.5)
 
     def _log_in(self) -> None:
         admin = {"name": "admin", "domain": {"id": "default"}}

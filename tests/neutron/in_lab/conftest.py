@@ -1,11 +1,12 @@
 """One lab for all these tests: a stock host with the DHCP and router agents, and one of ours."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from lab import PORTWRIGHT, STOCK, Cloud, tcp, udp
-from portwright.testing import wait_until
+from lab import PORTWRIGHT, STOCK, Cloud
+from tests.neutron.pairs import boot_pair
 
 
 def pytest_collection_modifyitems(items):
@@ -58,16 +59,4 @@ def configure(ours):
 
 @pytest.fixture
 def pair(cloud):
-    """Boots a guest on each of two hosts, in a group that lets TCP 22 and UDP 5000 in."""
-
-    def boot(first, second, kind="vxlan"):
-        network, group = cloud.network(kind), cloud.group(tcp(22), udp(5000))
-        vms = [cloud.boot(host, cloud.port(network, host, [group])) for host in (first, second)]
-        cloud.api.wait_for_status(vm.id for vm in vms)
-        for vm in vms:
-            vm.guest.listen(22)
-            vm.guest.listen(23)
-        wait_until(lambda: vms[0].guest.connects(vms[1].ip, 22), "the guests to meet")
-        return (*vms, network, group)
-
-    return boot
+    return partial(boot_pair, cloud)
