@@ -35,6 +35,7 @@ MODULES = {
 LEFT_OUT = {
     "live_migration": "It has the guest poll the metadata address",
     "any_connection_state": "It needs nping and tcpdump in the guest",
+    "modify_dhcp_port_ip_address": "Upstream runs it only with OVN, which has no DHCP agent",
 }
 """Why a test is not run, by a part of its name."""
 
