@@ -86,6 +86,8 @@ class ComputeHost:
                 f'host_uuid = "{uuid.uuid4()}"\nlisten_addr = "{self._address}"\n'
                 'listen_tcp = 1\nlisten_tls = 0\nauth_tcp = "none"\n'
                 'auth_unix_rw = "none"\nauth_unix_ro = "none"\n'
+                # At its limit of requests, libvirt reads no keepalive and hangs up on Nova.
+                "max_client_requests = 100\n"
             ),
             "var/lib/nova/instances/.keep": "",
         }
@@ -100,6 +102,7 @@ class ComputeHost:
             (work := box.directory / f"{top}.work").mkdir()
             layers = f"lowerdir=/{top},upperdir={box.directory / top},workdir={work}"
             box.run("mount", "-t", "overlay", "-o", layers, "overlay", f"/{top}")
-        # libvirt would probe the machine's KVM, which no guest uses.
+        # No guest uses the machine's KVM. While libvirt can write to that path and QEMU has no KVM,
+        # libvirt probes QEMU again for each request, so what hides the device must be read-only.
         if Path("/dev/kvm").exists():
-            box.run("mount", "--bind", "/dev/null", "/dev/kvm")
+            box.run("mount", "--bind", "-o", "ro", "/etc/resolv.conf", "/dev/kvm")
