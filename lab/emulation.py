@@ -35,7 +35,8 @@ mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /l
 mount -t tmpfs tmpfs /upper; mkdir /upper/data /upper/work
 mount -t overlay -o lowerdir=/lower,upperdir=/upper/data,workdir=/upper/work overlay /new
 for folder in proc sys dev; do mount -o move /$folder /new/$folder; done
-mkdir /new/guest; mount -t tmpfs tmpfs /new/guest
+mkdir /new/dev/shm /new/guest; mount -t tmpfs tmpfs /new/guest
+hostname guest
 exec switch_root /new /bin/sh -c {command}
 """
 
