@@ -1,23 +1,22 @@
-"""Seeded events against a real agent and switch, under streams that must pass and must not.
+"""The chaos run of a standalone host, with a real agent and switch.
 
     python -m tests.agent.chaos [--events 1000] [--seed 1]
 
-A seed fixes the events, though not their timing. Foreign edits only take flows away or add drops:
-an edit that opens the bridge passes traffic until it is repaired, whatever the agent does.
+Foreign edits only take flows away or add drops: an edit that opens the bridge passes traffic until
+it is repaired, whatever the agent does.
 """
 
-import argparse
-import random
 import sys
 import time
-from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
+from functools import wraps
 from http.client import HTTPException
 
 from portwright.testing import Sandbox, frames, wait_until
 from tests.agent.chaos_features import CARRIED, Features
 from tests.support import faults
+from tests.support.chaos import ChaosRun, main
 from tests.support.host import Host
 from tests.support.states import (
     A,
@@ -35,23 +34,19 @@ from tests.support.states import (
 )
 
 VISITORS = {f"v{number}": number for number in range(10, 18)}
-_RATE, _FEATURE_RATE = 100, 30
-_CHECK_EVERY = 20
-# Frames that may be queued at the switch when it dies.
-_IN_FLIGHT = 25
+_RATE = 100
 
 
-class Chaos:
+class Chaos(ChaosRun):
     """`a`, `b` and `c` stay as in `faults.serving`. The visitors and all rules and members move."""
 
     def __init__(self, box, seed):
-        self.box, self.chance = box, random.Random(seed)
+        super().__init__(box, seed)
         self.features = Features(box, self.chance)
         ports = "a", "b", "c", "router", "collector", *VISITORS
         self.host = Host(box, "--deferred-rate", 20_000, config=self.features.config, ports=ports)
         self.agent, self.wires = self.host.agent, self.host.wires
-        self.plugged, self.objects, self.history = set(VISITORS), {}, []
-        self.counts, self.excused = Counter(), defaultdict(list)
+        self.plugged, self.objects = set(VISITORS), {}
         self.remember(router(), *faults.serving(), *self.changing_objects())
         self.remember(*map(self.visitor, VISITORS))
         self.host.load_state(self.state)
@@ -179,22 +174,14 @@ class Chaos:
             self.box.ofctl(command, self.box.bridge, *arguments)
             self.change_port()
 
-    @contextmanager
-    def outage(self):
-        """Allowed frames may be lost from here until the switch is right again."""
-        starts = {name: stream.sent - _IN_FLIGHT for name, stream in self.allowed.items()}
-        yield
-        faults.wait_until_equal(self.agent)
-        self.box.settle()
-        goals = {stream: stream.arrived + 3 for stream in self.allowed.values()}
-        wait_until(lambda: all(s.arrived >= n for s, n in goals.items()), "the streams to resume")
-        for name, stream in self.allowed.items():
-            self.excused[name].append(range(starts[name], stream.sent + 1))
+    def _applying(self, change):
+        """A feature's event only returns the object that it has changed."""
+        return wraps(change)(lambda: self.apply(change()))
 
     # The run
 
-    def run(self, events, say=lambda _: None):
-        weights = {
+    def weights(self):
+        return {
             self.change_rules: 22,
             self.change_members: 15,
             self.change_port: 18,
@@ -205,104 +192,45 @@ class Chaos:
             self.restart_vswitchd: 2,
             self.edit_flows: 6,
             self.features.watch_anew: 3,
-            **dict.fromkeys(self.features.changes, 4),
+            **dict.fromkeys(map(self._applying, self.features.changes), 4),
         }
-        script = [*weights, *self.chance.choices([*weights], [*weights.values()], k=events)][
-            :events
-        ]
-        self.chance.shuffle(script)
-        with self.streams():
-            for number, event in enumerate(script, 1):
-                self.counts[event.__name__] += 1
-                self.note(event.__name__)
-                if changed := event():
-                    self.apply(changed)
-                if number % _CHECK_EVERY == 0:
-                    self.check()
-                    say(f"{number} events")
-            self.check()
-        return self.judge()
 
-    def note(self, what):
-        """Remembers how far each stream was, so that a lost frame can be put down to an event."""
-        self.history.append((what, {name: stream.sent for name, stream in self.allowed.items()}))
+    def allowed_streams(self):
+        a, b = self.wires["a"], self.wires["b"]
+        return {
+            "requests": (a, b, faults.request, _RATE),
+            "replies": (b, a, faults.reply, _RATE),
+            **self.features.allowed(self.wires),
+        }
+
+    def denied_streams(self):
+        def to_23(target):
+            return lambda data: frames.udp(A, target, 23, payload=data)
+
+        wires, visitor = self.wires, endpoint(VISITORS["v10"])
+        return {
+            "from no member": (wires["c"], wires["b"], faults.intrusion, _RATE),
+            "to a denied port": (wires["a"], wires["b"], to_23(B), _RATE),
+            "to a visitor": (wires["a"], wires["v10"], to_23(visitor), _RATE),
+            "forged by a visitor": (wires["v11"], wires["b"], faults.request, _RATE),
+            **self.features.denied(wires),
+        }
 
     def check(self):
-        self.note("check")
-        assert not any(stream.arrived for stream in self.denied.values()), self.passed()
         wait_until(lambda: self.agent.status()["switch"]["database"], "the database")
         self.host.settle()
         faults.wait_until_equal(self.agent)
         self.features.check(self.host)
 
-    def passed(self):
-        return {name: stream.arrived for name, stream in self.denied.items()}
-
-    @contextmanager
-    def streams(self):
-        wires, visitor = self.wires, endpoint(VISITORS["v10"])
-        with ExitStack() as stack:
-
-            def stream(sender, receiver, build):
-                made = self.box.stream(wires[sender], wires[receiver], build, _RATE, 10_000_000)
-                return stack.enter_context(made)
-
-            def to_23(target):
-                return lambda data: frames.udp(A, target, 23, payload=data)
-
-            self.allowed = {
-                "requests": stream("a", "b", faults.request),
-                "replies": stream("b", "a", faults.reply),
-            }
-            self.denied = {
-                "from no member": stream("c", "b", faults.intrusion),
-                "to a denied port": stream("a", "b", to_23(B)),
-                "to a visitor": stream("a", "v10", to_23(visitor)),
-                "forged by a visitor": stream("v11", "b", faults.request),
-            }
-            for streams, plans in (
-                (self.allowed, self.features.allowed(wires)),
-                (self.denied, self.features.denied(wires)),
-            ):
-                for name, plan in plans.items():
-                    made = self.box.stream(*plan, _FEATURE_RATE, 10_000_000)
-                    streams[name] = stack.enter_context(made)
-            stack.callback(self.features.stop_watching)
-            yield
-
-    def judge(self):
-        assert not any(self.passed().values()), self.passed()
-        summary = {"events": dict(self.counts), "allowed frames": 0, "of them in outages": 0}
-        for name, stream in self.allowed.items():
-            excused = {number for outage in self.excused[name] for number in outage}
-            if lost := sorted(set(stream.lost) - excused):
-                before = [(what, at[name]) for what, at in self.history if at[name] <= lost[0]]
-                raise AssertionError(f"{name}: lost {lost} after {before[-3:]}")
-            summary["allowed frames"] += stream.sent
-            summary["of them in outages"] += len(excused)
-        summary["denied frames"] = sum(stream.sent for stream in self.denied.values())
+    def run(self, *arguments):
+        try:
+            summary = super().run(*arguments)
+        finally:
+            self.features.stop_watching()
         answer = self.agent.apply(self.state, prune=True)
         assert (answer["changed"], answer["removed"]) == ([], [])
-        assert "Traceback" not in self.agent.log
         return summary
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--events", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=1)
-    options = parser.parse_args()
-    with Sandbox() as box:
-        chaos = Chaos(box, options.seed)
-        try:
-            summary = chaos.run(options.events, lambda text: print(text, flush=True))
-        except BaseException:
-            print(chaos.agent.log[-5000:])
-            raise
-    for name, value in summary.items():
-        print(f"{name}: {value}")
-    print("No denied frame passed, and no allowed one was lost outside an outage.")
-
-
 if __name__ == "__main__":
-    main()
+    main(Sandbox, Chaos, events=1000)

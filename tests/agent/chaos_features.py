@@ -24,6 +24,7 @@ _VNI, _SUB_TAG, _SPARE_TAGS = 7, 10, (20, 21)
 _NUMBERS = {"remote": 20, "parent": 21, "sub": 22, "spare": 23, "collector": 24}
 _REMOTE, _SUB, _SPARE = (endpoint(_NUMBERS[id_]) for id_ in ("remote", "sub", "spare"))
 _PEERS = {"peer": PEER, "other": OTHER_PEER}
+_RATE = 30
 _DNS_SERVERS = 6  # The number of that DHCP option.
 
 CARRIED = network(**{"provider:network_type": "vxlan", "provider:segmentation_id": _VNI})
@@ -129,7 +130,7 @@ class Features:
     # The traffic
 
     def allowed(self, wires):
-        """(sender, receiver, builder) for each stream, as in `denied`.
+        """(sender, receiver, builder, rate) for each stream, as in `denied`.
 
         None comes from a peer, because a userspace switch loses some of those at any plug.
         """
@@ -138,6 +139,7 @@ class Features:
                 self.guest,
                 wires["b"],
                 lambda x: frames.vlan(_request(_SUB, x), _SUB_TAG),
+                _RATE,
             ),
         }
 
@@ -147,9 +149,10 @@ class Features:
                 self.underlay,
                 wires["b"],
                 lambda x: tunnelled(_request(_REMOTE, x), _VNI + 1),
+                _RATE,
             ),
-            "as a subport, untagged": (self.guest, wires["b"], lambda x: _request(_SUB, x)),
-            "dropped, to the tap": (wires["c"], wires["collector"], faults.intrusion),
+            "as a subport, untagged": (self.guest, wires["b"], lambda x: _request(_SUB, x), _RATE),
+            "dropped, to the tap": (wires["c"], wires["collector"], faults.intrusion, _RATE),
         }
 
     def check(self, host):

@@ -1,0 +1,14 @@
+"""Ten short chaos runs in a row.
+
+make test-kernel ARGS=tests/kernel/chaos.py
+"""
+
+import pytest
+
+from tests.agent.chaos import Chaos
+
+
+@pytest.mark.parametrize("seed", range(1, 11))
+def test_twenty_events_pass_no_denied_frame_and_lose_no_allowed_one(sandbox, seed):
+    summary = Chaos(sandbox, seed).run(20)
+    assert summary["allowed frames"] > summary["of them in outages"]
