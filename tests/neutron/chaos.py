@@ -21,6 +21,8 @@ from tests.support.evaluator import Evaluator, Packet
 
 _SERVICES = (6000, 6001, 6002)
 _VISITORS = range(10, 16)
+# The other two never leave, so that each check has ports to probe.
+_MOBILE = _VISITORS[:-2]
 _OUTSIDERS = tuple(map(states.endpoint, (100, 101)))
 _MARKS = (10, 26, 46)
 _TAG, _RATE, _UDP = 10, 50, 17
@@ -57,8 +59,9 @@ class NeutronChaos(ChaosRun):
             for host in (self.here, self.there)
             for number in _VISITORS
         }
-        for _ in _VISITORS:
-            self.add_or_delete_port()
+        for number in _VISITORS:
+            self._plug(number, self.here, self._port(number, self.here, self._some_groups()))
+        for _ in range(12):
             self.change_rule()
         self.check()
         assert self.box.delivered(self.wires["a"], faults.request()) == {self.wires["b"]}
@@ -120,7 +123,7 @@ class NeutronChaos(ChaosRun):
         self.api.request("PUT", path, {"addresses": [address]})
 
     def add_or_delete_port(self):
-        number = self.chance.choice(_VISITORS)
+        number = self.chance.choice(_MOBILE)
         if number in self.visitors:
             host, port = self.visitors.pop(number)
             self.spare_wires[host, number].unplug()
@@ -130,16 +133,15 @@ class NeutronChaos(ChaosRun):
             self._plug(number, host, self._port(number, host, self._some_groups()))
 
     def change_port(self):
-        if self.visitors:
-            _, port = self.visitors[self.chance.choice(sorted(self.visitors))]
-            groups = [group["id"] for group in self._some_groups()]
-            fields = {"security_groups": groups, "admin_state_up": self.chance.random() < 0.8}
-            self.api.update("ports", port["id"], fields)
+        _, port = self.visitors[self.chance.choice(sorted(self.visitors))]
+        groups = [group["id"] for group in self._some_groups()]
+        fields = {"security_groups": groups, "admin_state_up": self.chance.random() < 0.8}
+        self.api.update("ports", port["id"], fields)
 
     def move_port(self):
         """As in a cold migration."""
-        if self.visitors:
-            number = self.chance.choice(sorted(self.visitors))
+        if mobile := [number for number in _MOBILE if number in self.visitors]:
+            number = self.chance.choice(mobile)
             host, port = self.visitors[number]
             self.spare_wires[host, number].unplug()
             other = self.there if host is self.here else self.here
