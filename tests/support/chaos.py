@@ -4,6 +4,7 @@ A seed fixes the events, though not their timing.
 """
 
 import argparse
+import math
 import random
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
@@ -21,10 +22,11 @@ class ChaosRun:
 
     `weights()` has each event with its share of the run. `allowed_streams()` and `denied_streams()`
     have the sender, receiver, builder and rate of each stream, by name. `check()` runs after every
-    `check_every` events, and must wait until the host has caught up.
+    `check_every` events, and must wait until the host has caught up. `pace` multiplies the
+    rates of all streams.
     """
 
-    check_every = 20
+    check_every, pace = 20, 1
 
     def __init__(self, box, seed):
         self.box, self.chance = box, random.Random(seed)
@@ -58,7 +60,8 @@ class ChaosRun:
     @contextmanager
     def outage(self):
         """Allowed frames may be lost from here until the switch is right again."""
-        starts = {name: stream.sent - _IN_FLIGHT for name, stream in self.allowed.items()}
+        in_flight = math.ceil(_IN_FLIGHT * self.pace)
+        starts = {name: stream.sent - in_flight for name, stream in self.allowed.items()}
         yield
         faults.wait_until_equal(self.agent)
         self.box.settle()
@@ -77,8 +80,8 @@ class ChaosRun:
 
             def start(plans):
                 return {
-                    name: stack.enter_context(self.box.stream(*plan, limit=10_000_000))
-                    for name, plan in plans.items()
+                    name: stack.enter_context(self.box.stream(*way, rate * self.pace, 10_000_000))
+                    for name, (*way, rate) in plans.items()
                 }
 
             self.allowed, self.denied = start(self.allowed_streams()), start(self.denied_streams())
