@@ -10,10 +10,9 @@ from ..host import PORTWRIGHT, STOCK, Host, management_address
 from ..processes import environment, program, write_ini
 from . import settings
 from .controller import SITE
-from .settings import VENV
+from .settings import SCRIPTS, VENV
 
 AGENTS = {"portwright": PORTWRIGHT, "stock": STOCK}
-_SCRIPTS = Path(__file__).with_name("bin")
 # The router agent forwards IPv6 only on a host that has it on. With the userspace datapath the
 # host also hears every guest's tap, so it must take no address there.
 _SYSCTLS = {
@@ -71,7 +70,7 @@ class ComputeHost:
     def _start(self, name: str, *command: object) -> None:
         # libvirt and Nova tell hypervisors apart by their host names.
         named = ("unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', self.host.name)
-        path = f"{_SCRIPTS}:{VENV}/bin:{environment()['PATH']}"
+        path = f"{SCRIPTS}:{VENV}/bin:{environment()['PATH']}"
         env = SITE | {"PATH": path, "LAB_HOSTS": str(self._peers)}
         self.host.daemons.start(name, *named, *command, env=env)
 
@@ -97,7 +96,7 @@ class ComputeHost:
             (path := box.directory / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
         (hooks := box.directory / "etc/libvirt/hooks").mkdir()
-        (hooks / "qemu").symlink_to(_SCRIPTS / "qemu-hook")
+        (hooks / "qemu").symlink_to(SCRIPTS / "qemu-hook")
         for top in ("etc", "var"):
             (work := box.directory / f"{top}.work").mkdir()
             layers = f"lowerdir=/{top},upperdir={box.directory / top},workdir={work}"

@@ -68,7 +68,9 @@ class GuestImage(Kernel):
 
 def _add_programs(tree: Path) -> None:
     folder = tree / "usr/bin"
-    for binary in (*map(find, ("busybox", "dropbear", "blkid")), str(_CACHE / "netcat/nc")):
+    # BusyBox's own ping cannot forbid fragmentation.
+    programs = map(find, ("busybox", "dropbear", "blkid", "ping"))
+    for binary in (*programs, str(_CACHE / "netcat/nc")):
         shutil.copy(binary, folder)
         for library in re.findall(r"/(\S+)", execute([find("ldd"), binary], {}).stdout):
             (tree / library).parent.mkdir(parents=True, exist_ok=True)

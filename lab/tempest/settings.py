@@ -8,6 +8,7 @@ from ..processes import Sections, merged
 from .image import USER
 
 VENV = Path(__file__).parents[2] / ".venv-tempest"
+SCRIPTS = Path(__file__).with_name("bin")
 PASSWORD = "lab-password"
 REGION = "RegionOne"
 ENDPOINTS = {
@@ -33,6 +34,7 @@ _LOGIN = {
 _AUTHTOKEN: Sections = {
     "keystone_authtoken": {"www_authenticate_uri": ENDPOINTS["identity"], **_LOGIN}
 }
+_NETWORK_TYPES = "flat,vlan,vxlan,gre"
 # The lab's router agents run without their QoS extensions.
 _UNSERVED_EXTENSIONS = {"qos-fip", "qos-gateway-ip"}
 
@@ -47,7 +49,9 @@ def neutron(*, distributed: bool) -> Sections:
             "router_distributed": distributed,
             "rpc_response_timeout": 180,
         },
-        "agent": {"enable_distributed_routing": True},
+        "ml2": {"type_drivers": _NETWORK_TYPES},
+        "ml2_type_gre": {"tunnel_id_ranges": "1000:1999"},
+        "agent": {"enable_distributed_routing": True, "tunnel_types": "vxlan,gre"},
         "nova": _LOGIN,
         "placement": _LOGIN,
         **_AUTHTOKEN,
@@ -193,7 +197,8 @@ def tempest(directory: Path, images: list[str], public: str, extensions: Iterabl
         "neutron_plugin_options": {
             # This only chooses tests. With "openvswitch", those of stateless groups are skipped.
             "firewall_driver": "ovn",
-            "available_type_drivers": "flat,vlan,vxlan",
+            "available_type_drivers": _NETWORK_TYPES,
+            "snat_rules_apply_to_nested_networks": True,
             "l3_agent_mode": "dvr_snat",
             # The tests of trunks ask for an "advanced" image, but need only VLANs of it.
             "advanced_image_ref": images[0],

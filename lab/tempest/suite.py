@@ -64,4 +64,9 @@ def _run_scenario(cloud: FullCloud, test: str) -> Result:
 
 
 def _environment(folder: Path) -> dict[str, str]:
-    return environment() | {"TEMPEST_CONFIG_DIR": str(folder), "TEMPEST_CONFIG": "tempest.conf"}
+    return environment() | {
+        # A test that has failed describes the network through `sudo`.
+        "PATH": f"{settings.SCRIPTS}:{environment()['PATH']}",
+        "TEMPEST_CONFIG_DIR": str(folder),
+        "TEMPEST_CONFIG": "tempest.conf",
+    }
