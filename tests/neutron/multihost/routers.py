@@ -140,10 +140,10 @@ def seen_outside_as(cloud, vm):
         return source
 
 
-def masters_of(cloud, site):
+def masters_of(cloud, router_id):
     """The hosts whose `keepalived` takes itself for the master of an HA router."""
-    hosts, id_ = cloud.hosts.values(), site.router["id"]
-    states = ((host, host.box.directory / "ha" / id_ / "state") for host in hosts)
+    hosts = cloud.hosts.values()
+    states = ((host, host.box.directory / "ha" / router_id / "state") for host in hosts)
     return [host for host, path in states if path.exists() and path.read_text() == "primary"]
 
 

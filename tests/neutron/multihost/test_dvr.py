@@ -5,13 +5,15 @@
 
 import re
 import time
+import uuid
 from contextlib import ExitStack
 from functools import partial
+from ipaddress import ip_address
 from itertools import permutations
 
 import pytest
 
-from lab import PORTWRIGHT, STOCK, Traffic, tcp, udp
+from lab import PORTWRIGHT, STOCK, Traffic, endpoint, tcp, udp
 from portwright.testing import wait_until
 
 from .routers import (
@@ -128,7 +130,7 @@ def test_an_ha_router_fails_over_between_a_stock_host_and_ours(cloud, group, ext
     site = build(cloud, group, external, ["vxlan"], MODES, ha=True, distributed=distributed)
     id_, candidates = site.router["id"], [cloud.hosts[name] for name in ("stock", "one")]
 
-    masters = partial(masters_of, cloud, site)
+    masters = partial(masters_of, cloud, id_)
 
     def set_ha_link(host, state):
         inside = "ip", "-n", f"{'snat' if distributed else 'qrouter'}-{id_}"
@@ -158,30 +160,42 @@ def test_an_ha_router_fails_over_between_a_stock_host_and_ours(cloud, group, ext
         assert seen_outside_as(cloud, vm) == gateway_address(site)
 
 
-def test_two_masters_after_a_reboot_do_not_wait_for_the_guests_reports(cloud, group, external):
-    site = build(cloud, group, external, ["vxlan"], ["stock"], ha=True, distributed=False)
-    ours, network = cloud.hosts["one"], cloud.network()
-    wait_until(lambda: len(masters_of(cloud, site)) == 1, "one master", PATIENCE)
-    query = f"device_id={site.router['id']}&device_owner=network:router_ha_interface"
-    (vrrp,) = cloud.api.find("ports", f"{query}&binding:host_id=one")
-    guests = [cloud.port(network, ours, [group]) for _ in range(60)]
-    wires = ours.box.add_wires((guest["id"] for guest in guests), plug=False)
+def vrrp_port_that_must_yield(cloud):
+    """Ours, of a new HA router. Of two masters, the one with the lower address steps down."""
+    for _ in range(20):
+        # A project has an HA network of its own, so no other port keeps this one's flood entries.
+        fields = {"ha": True, "distributed": False, "project_id": uuid.uuid4().hex}
+        query = f"device_id={cloud.api.create('routers', fields)['id']}"
+        wait_until(lambda q=query: len(cloud.api.find("ports", f"{q}&status=ACTIVE")) == 2, "VRRP")
+        lower = min(cloud.api.find("ports", query), key=lambda port: ip_address(endpoint(port).ip))
+        if lower["binding:host_id"] == "one":
+            return lower
+        cloud.api.delete("routers", lower["device_id"])
+    raise AssertionError("Neutron always gave the stock host the lower address")
+
+
+def test_two_masters_after_a_reboot_do_not_wait_for_the_guests_reports(cloud, group):
+    ours, network, vrrp = cloud.hosts["one"], cloud.network(), vrrp_port_that_must_yield(cloud)
+    masters = partial(masters_of, cloud, vrrp["device_id"])
+    wait_until(lambda: len(masters()) == 1, "one master", PATIENCE)
+    guests = [cloud.port(network, ours, [group])["id"] for _ in range(100)]
+    wires = ours.box.add_wires(guests, plug=False)
 
     # After a reboot the port is down in Neutron, and l2population floods nothing to this host.
     device = "Interface", f"ha-{vrrp['id'][:11]}"
     ours.box.vsctl("remove", *device, "external_ids", "iface-id")
     cloud.api.wait_for_status([vrrp["id"]], "DOWN")
-    wait_until(lambda: len(masters_of(cloud, site)) == 2, "two masters", PATIENCE)
+    wait_until(lambda: len(masters()) == 2, "two masters", PATIENCE)
 
     ours.box.plug(*wires)
-    ours.agent.wait_for(guests[-1]["id"], "complete")
+    ours.agent.wait_for(guests[-1], "complete")
+    start, began = len(ours.agent.log), time.monotonic()
     ours.box.vsctl("set", *device, f"external_ids:iface-id={vrrp['id']}")
-    began = time.monotonic()
-    wait_until(lambda: len(masters_of(cloud, site)) == 1, "one master again", PATIENCE)
+    wait_until(lambda: len(masters()) == 1, "one master again", PATIENCE)
     print(f"seconds with two masters: {time.monotonic() - began:.1f}")
-    cloud.api.wait_for_status(guest["id"] for guest in guests)
-    reported = re.findall(r"reported port (\S+) up", ours.agent.log)
-    assert reported[-1] != vrrp["id"]
+    cloud.api.wait_for_status(guests)
+    reported = re.findall(r"reported port (\S+) up", ours.agent.log[start:])
+    assert set(reported[reported.index(vrrp["id"]) :]) & set(guests)
 
 
 def test_a_routing_host_is_adopted_and_released_under_traffic(cloud, site):
