@@ -11,6 +11,7 @@ from portwright.testing import SandboxError
 
 from ..api import Resource
 from ..cloud import tcp
+from ..host import STOCK
 from ..seeding import seed_rules
 from .cloud import FullCloud
 from .server import Server
@@ -32,6 +33,10 @@ def live_migration(cleanup: ExitStack, cloud: FullCloud) -> str:
     with _connect(cloud, server, _ALLOWED, _PATIENCE) as connection:
         for host in (second, first):
             server.live_migrate(host)
+            if STOCK in cloud.hosts[host].daemons:
+                # Neutron 29's stock agent takes the source's inactive binding for another
+                # migration, and does not hear of its deletion. Any change makes it look again.
+                cloud.api.update("ports", server.port["id"], {"description": f"on {host}"})
             _check_echo(connection)
             _check_filtering(cloud, server)
     return f"from {first} to {second} and back"
