@@ -47,7 +47,7 @@ def parse() -> argparse.Namespace:
         help="each host's agent, stock or portwright (the default); repeat it to compare pairs",
     )
     add("--distributed", action="store_true", help="make routers distributed by default")
-    add("--jobs", type=job_count, default=3, help="how many tests run at once (default: 3)")
+    add("--jobs", type=job_count, default=3, help="how many classes run at once (default: 3)")
     add("--again", action="store_true", help="also run tests that have passed or were skipped")
     add("--results", type=Path, default=Path("build/tempest"), help="the folder for results")
     add("--list", action="store_true", help="print the names of the matching tests, and stop")

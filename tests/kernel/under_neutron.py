@@ -79,19 +79,18 @@ def test_a_kernel_host_is_adopted_under_traffic_and_enforces_its_rules(cloud, ho
 
     for there, here, network, group in pairs:
         assert_filters(there, here, allowed=22, denied=23)
-        # The new port's rules are its own, so only this host can be what refuses a connection.
         own = cloud.group(tcp(23, remote_group_id=group["id"]))
         new = cloud.boot(host, cloud.port(network, host, [own]))
         cloud.api.wait_for_status([new.id])
-        for port in (22, 23, 24):
+        for port in (22, 23):
             new.guest.listen(port)
         assert_filters(there, new, allowed=23, denied=22)
         assert_filters(new, there, allowed=22, denied=23)
 
-        for rule in own["security_group_rules"]:
+        for rule in cloud.api.find("security-group-rules", f"security_group_id={own['id']}"):
             cloud.api.delete("security-group-rules", rule["id"])
         cloud.rule(own, tcp(22))
-        assert_filters(there, new, allowed=22, denied=24)
+        assert_filters(there, new, allowed=22, denied=23)
         assert not new.guest.connects(there.ip, 22, timeout=SILENCE)
 
     assert host.agent.request("POST", "/v1/verify")["verdict"] == "equal"

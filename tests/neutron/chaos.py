@@ -2,8 +2,8 @@
 
     python -m tests.neutron.chaos [--events 200] [--seed 1]
 
-The run keeps no model of the cloud. Each check reads Neutron's API, and the host must come to pass
-exactly the packets that the evaluator derives from it, with no help such as a resync by hand.
+The run keeps no model of the cloud. Each check reads Neutron's API, and the host's verdicts on the
+probes must come to equal the evaluator's, with no help such as a resync by hand.
 """
 
 import time
@@ -20,9 +20,9 @@ from tests.support.chaos import ChaosRun, main
 from tests.support.evaluator import Evaluator, Packet
 
 _SERVICES = (6000, 6001, 6002)
-_VISITORS = range(10, 16)
-# The other two never leave, so that each check has ports to probe.
-_MOBILE = _VISITORS[:-2]
+_VISITORS = range(10, 17)
+# Two stay here and one stays there, so that every stream and check has a port to judge.
+*_MOBILE, _FAR, _TARGET, _FORGER = _VISITORS
 _OUTSIDERS = tuple(map(states.endpoint, (100, 101)))
 _MARKS = (10, 26, 46)
 _TAG, _RATE, _UDP = 10, 50, 17
@@ -60,7 +60,8 @@ class NeutronChaos(ChaosRun):
             for number in _VISITORS
         }
         for number in _VISITORS:
-            self._plug(number, self.here, self._port(number, self.here, self._some_groups()))
+            host = self.there if number == _FAR else self.here
+            self._plug(number, host, self._port(number, host, self._some_groups()))
         for _ in range(12):
             self.change_rule()
         self.check()
@@ -133,10 +134,11 @@ class NeutronChaos(ChaosRun):
             self._plug(number, host, self._port(number, host, self._some_groups()))
 
     def change_port(self):
-        _, port = self.visitors[self.chance.choice(sorted(self.visitors))]
+        number = self.chance.choice(sorted(self.visitors))
         groups = [group["id"] for group in self._some_groups()]
-        fields = {"security_groups": groups, "admin_state_up": self.chance.random() < 0.8}
-        self.api.update("ports", port["id"], fields)
+        is_up = self.chance.random() < 0.7 or number not in _MOBILE
+        fields = {"security_groups": groups, "admin_state_up": is_up}
+        self.api.update("ports", self.visitors[number][1]["id"], fields)
 
     def move_port(self):
         """As in a cold migration."""
@@ -241,10 +243,10 @@ class NeutronChaos(ChaosRun):
 
     def denied_streams(self):
         def to_visitor(data):
-            return frames.udp(states.A, states.endpoint(_VISITORS[0]), 23, payload=data)
+            return frames.udp(states.A, states.endpoint(_TARGET), 23, payload=data)
 
         a, b, c = (self.wires[name] for name in "abc")
-        first, second = (self.spare_wires[self.here, number] for number in _VISITORS[:2])
+        first, second = (self.spare_wires[self.here, number] for number in (_TARGET, _FORGER))
         return {
             "from no member": (c, b, faults.intrusion, _RATE),
             "to a visitor": (a, first, to_visitor, _RATE),

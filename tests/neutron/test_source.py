@@ -8,6 +8,7 @@ from portwright.agent import main as process
 from portwright.agent.errors import AgentError
 from portwright.agent.state.store import Store
 from portwright.neutron import source
+from portwright.neutron.report import port_status
 from portwright.neutron.rpc.objects import RULE
 
 from .objects import CONFIG, group, level, network, port, resource, rule, segment
@@ -70,6 +71,39 @@ def test_an_ha_routers_port_is_reported_ahead_of_a_whole_hosts_guests(running, s
                     engine.records.set(each.id, phase)
             await until(lambda: len(server.port_reports) == 61)
             assert server.port_reports[0] == ("vrrp", True)
+
+    asyncio.run(scenario())
+
+
+def test_an_ha_routers_port_keeps_its_place_through_an_outage(running, monkeypatch):
+    monkeypatch.setattr(port_status, "_PAUSE_AFTER_FAILURE", 0.01)
+    ports = [port(f"new{number}") for number in range(100)]
+    ports.append(port("vrrp", device_owner="network:router_ha_interface"))
+
+    async def scenario():
+        server = Server(network(), group(), *ports, refusing=["update_device_list"])
+        async with running(server) as (engine, _):
+            for each in ports:
+                engine.records.set(each.id, "complete")
+            await until(lambda: server.refusals > 5)
+            server.refusing.clear()
+            await until(lambda: len(server.up) == len(ports))
+            assert server.port_reports.index(("vrrp", True)) <= 20
+
+    asyncio.run(scenario())
+
+
+def test_many_ha_routers_ports_take_turns_with_a_new_guests(running):
+    owner = {"device_owner": "network:router_ha_interface", "status": "ACTIVE"}
+    ports = [*(port(f"vrrp{number}", **owner) for number in range(100)), port("new")]
+
+    async def scenario():
+        server = Server(network(), group(), *ports)
+        async with running(server) as (engine, _):
+            for each in ports:
+                engine.records.set(each.id, "complete")
+            await until(lambda: len(server.up) == len(ports))
+            assert server.port_reports.index(("new", True)) <= 20
 
     asyncio.run(scenario())
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -54,6 +54,8 @@ class Reporter:
         self._ports: dict[str, LocalPort] = {}
         # These lose their precedence, or they could starve the others.
         self._failing: set[str] = set()
+        # The VRRP ports of HA routers, but for any that the server has rejected since it changed.
+        self._urgent: set[str] = set()
         self._held: dict[str, float] = {}
         # The ports that worked before this start, until each has been seen to work again.
         self._restored = engine.established_ports()
@@ -76,6 +78,10 @@ class Reporter:
                 self._ports.pop(id_, None)
             else:
                 self._ports[id_] = local
+            if local and local.port.device_owner == _HA_INTERFACE:
+                self._urgent.add(id_)
+            else:
+                self._urgent.discard(id_)
         self._observe_with_held(changed)
 
     def repeat(self) -> None:
@@ -113,15 +119,30 @@ class Reporter:
                         tasks.create_task(self._tunnels.asked(networks))
 
     async def _take_turn(self) -> set[str]:
-        """Downs, and then ups. Returns the networks whose tables were asked for."""
+        """A batch of HA routers' VRRP ports, then one of any ports. Returns the networks whose
+        tables were asked for.
+
+        Under l2population, it is a VRRP port's report that gets this host and its peers their flood
+        entries. Until then no advertisement passes, and both routers take the role of master.
+        """
+        up, down = self._pending.up, self._pending.down
+
+        def urgent_ups() -> list[str]:
+            return [id_ for id_ in self._urgent if id_ in up and id_ not in down]
+
         await self._await_provider_lane()
-        if down := self._next_in_line(self._pending.down):
-            await self._report(down[: self._batch], up=False)
-        chosen = dict(islice(self._one_for_each_network(self._ready()).items(), self._batch))
+        asked = await self._report_batch(filter(down.__contains__, self._urgent), urgent_ups)
+        return asked | await self._report_batch(down, self._ready)
+
+    async def _report_batch(self, down: Iterable[str], ready: Callable[[], list[str]]) -> set[str]:
+        """Downs, and then the ups that are `ready` by then."""
+        if gone := list(islice(down, self._batch)):
+            await self._report(gone, up=False)
+        chosen = dict(islice(self._one_for_each_network(ready()).items(), self._batch))
         if chosen and (asked := await self._refresh(chosen)):
             return asked
         # Also after a failed refresh, which may fail for ever.
-        if others := [id_ for id_ in self._ready() if not self._would_ask(id_)]:
+        if others := [id_ for id_ in ready() if not self._would_ask(id_)]:
             await self._report(others[: self._batch], up=True)
         return set()
 
@@ -132,23 +153,9 @@ class Reporter:
                 await self._engine.provider_lane_sent()
 
     def _ready(self) -> list[str]:
-        pending = self._pending
-        ready = [id_ for id_ in self._next_in_line(pending.up) if id_ not in pending.down]
+        ready = [id_ for id_ in self._pending.up if id_ not in self._pending.down]
         # After a restart every port is reported, and a new guest must not wait for that.
         return list(filter(self._is_awaited, ready)) or ready
-
-    def _next_in_line(self, ids: Iterable[str]) -> list[str]:
-        """Only the VRRP ports of HA routers, while any of those has a report due.
-
-        Under l2population, it is such a port's report that gets this host and its peers their flood
-        entries. Until then no advertisement passes, and both routers take the role of master.
-        """
-        due = (*self._pending.down, *self._pending.up)
-        urgent = set(filter(self._carries_vrrp, due)) - self._failing
-        return [id_ for id_ in ids if not urgent or id_ in urgent]
-
-    def _carries_vrrp(self, id_: str) -> bool:
-        return id_ in self._ports and self._ports[id_].port.device_owner == _HA_INTERFACE
 
     def _observe_with_held(self, ids: Iterable[str]) -> None:
         for id_ in dict.fromkeys((*ids, *self._held)):
@@ -271,6 +278,7 @@ class Reporter:
         try:
             failed = await self._server.report_ports(ids, up=up, refresh=refresh)
             cause = "the server failed"
+            self._urgent.difference_update(failed)
         except (Unreachable, Refused) as error:
             failed, cause = ids, str(error)
         self._sending = 0
