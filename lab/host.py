@@ -112,6 +112,10 @@ class Host:
         )
         return self.box.run(*map(str, words), check=False, timeout=PATIENCE)
 
+    def has_hybrid_rules(self) -> bool:
+        """Whether iptables has the chains of the stock agent's `iptables_hybrid` firewall."""
+        return "neutron-openvswi" in self.box.run("iptables-save").stdout
+
     def plug_hybrid(self, device: str, port: Resource) -> None:
         """Puts a Linux bridge between a device and the switch, under the names that Nova gives."""
         tap, bridge, inner, outer = (f"{p}{port['id'][:11]}" for p in ("tap", "qbr", "qvb", "qvo"))

@@ -42,10 +42,6 @@ def host(cloud, firewall):
     cloud.remove_host(host)
 
 
-def has_stock_rules(host):
-    return "neutron-openvswi" in host.box.run("iptables-save").stdout
-
-
 def assert_filters(source, target, allowed, denied):
     wait_until(lambda: source.guest.connects(target.ip, allowed), f"port {allowed} to answer")
     assert not source.guest.connects(target.ip, denied, timeout=SILENCE)
@@ -56,7 +52,7 @@ def test_a_kernel_host_is_adopted_under_traffic_and_enforces_its_rules(cloud, ho
     cloud.wait_for_agents(host)
     assert host.box.appctl("dpctl/dump-dps") == "system@ovs-system"
     pairs = [boot_pair(cloud, stock, host, kind) for kind in ("vxlan", "vlan")]
-    assert has_stock_rules(host) == (firewall == "iptables_hybrid")
+    assert host.has_hybrid_rules() == (firewall == "iptables_hybrid")
     checked = host.portwright("preflight")
     assert checked.returncode == 0, checked
 
@@ -67,7 +63,7 @@ def test_a_kernel_host_is_adopted_under_traffic_and_enforces_its_rules(cloud, ho
         before = [traffic.wait_until_flowing() for traffic in allowed]
         host.daemons.stop(STOCK)
         host.start_portwright()
-        wait_until(lambda: not has_stock_rules(host), "the iptables rules to go")
+        wait_until(lambda: not host.has_hybrid_rules(), "the iptables rules to go")
         wait_until(lambda: "br-tun" not in host.box.vsctl("list-br"), "the tunnel bridge to go")
         adopted = [traffic.wait_until_flowing() for traffic in allowed]
         host.restart_portwright()

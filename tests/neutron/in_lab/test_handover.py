@@ -22,16 +22,12 @@ def host(cloud, request):
     cloud.remove_host(host)
 
 
-def has_stock_rules(host):
-    return "neutron-openvswi" in host.box.run("iptables-save").stdout
-
-
 @pytest.mark.parametrize("host", ["openvswitch", "iptables_hybrid"], indirect=True)
 def test_a_host_is_adopted_and_released_and_no_denied_packet_passes(cloud, stock, host, pair):
     hybrid = host.settings["securitygroup"]["firewall_driver"] == "iptables_hybrid"
     pairs = [pair(stock, host, kind) for kind in ("vxlan", "vlan")]
     there, here, network, group = pairs[0]
-    assert has_stock_rules(host) == hybrid
+    assert host.has_hybrid_rules() == hybrid
     # As Octavia plugs it: an internal port, with no Linux bridge whatever the firewall.
     service = cloud.port(network, host, [group], device_owner="Octavia:health-mgr")
     host.box.vsctl(
@@ -56,7 +52,7 @@ def test_a_host_is_adopted_and_released_and_no_denied_packet_passes(cloud, stock
         marks = [traffic.wait_until_flowing() for traffic in allowed]
         host.daemons.stop(STOCK)
         host.start_portwright()
-        wait_until(lambda: not has_stock_rules(host), "the iptables rules to go")
+        wait_until(lambda: not host.has_hybrid_rules(), "the iptables rules to go")
         wait_until(lambda: "br-tun" not in host.box.vsctl("list-br"), "the tunnel bridge to go")
         marks, gaps = interruptions(marks)
         print("seconds lost to the adoption:", gaps)
@@ -71,7 +67,7 @@ def test_a_host_is_adopted_and_released_and_no_denied_packet_passes(cloud, stock
         host.start(STOCK)
         print("seconds lost to the release:", interruptions(marks)[1])
     assert [len(traffic.arrived) for traffic in denied] == [0, 0]
-    assert has_stock_rules(host) == hybrid
+    assert host.has_hybrid_rules() == hybrid
     for bridge in ("br-int", "br-vlans"):
         wait_until(
             lambda b=bridge: "cookie=0x5057" not in "".join(host.box.flows(b)), "our flows to go"
