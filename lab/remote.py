@@ -72,20 +72,20 @@ def serve(listener: socket.socket, served: object) -> None:
     """Answers clients for as long as the process lives."""
     objects = {0: served}
 
+    def reply_with(value: object) -> _Reply:
+        if isinstance(value, _COPIED):
+            return _Reply(value=value)
+        objects[id(value)] = value
+        return _Reply(number=id(value))
+
     def answer(connection: Connection) -> None:
         with connection, suppress(EOFError):
             while True:
                 function, number, args, kwargs = connection.recv()
-                try:
-                    value = function(objects[number], *args, **kwargs)
+                try:  # A list may hold something that cannot be pickled, so sending can fail too.
+                    connection.send(reply_with(function(objects[number], *args, **kwargs)))
                 except Exception as error:
                     connection.send(_Reply(error))
-                    continue
-                if isinstance(value, _COPIED):
-                    connection.send(_Reply(value=value))
-                else:
-                    objects[id(value)] = value
-                    connection.send(_Reply(number=id(value)))
 
     while True:
         connection = Connection(listener.accept()[0].detach())
