@@ -50,6 +50,8 @@ class Host:
         self.env: dict[str, str] = {}
         self.prefix: tuple[str, ...] = ()
         """A command that Portwright's programs are run through, as to change their user."""
+        self.router_extensions = ""
+        """The router agent's own value of `[agent] extensions`."""
         self._plugins = site.plugins
         site.lay_cables(box, number)
         self._connect_cables()
@@ -71,8 +73,8 @@ class Host:
             plugins = plugin_environment(self._plugins) if name == STOCK else {}
             self.daemons.start(name, *prefix, program(name), *files, env=plugins | self.env)
             return
-        # The router agent has extensions of its own under the same key.
-        own = write_ini(self.box.directory / f"{name}.ini", {"agent": {"extensions": ""}})
+        sections: Sections = {"agent": {"extensions": self.router_extensions}}
+        own = write_ini(self.box.directory / f"{name}.ini", sections)
         self.daemons.start(name, program(name), *files, "--config-file", own)
 
     def start_portwright(self) -> None:

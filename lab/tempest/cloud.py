@@ -60,6 +60,7 @@ class FullCloud(Cloud):
         for host, mode in zip(self.hosts.values(), _ROUTER_MODES, strict=True):
             self.wait_for_agents(host)
             host.settings["DEFAULT"] |= {"agent_mode": mode}
+            host.router_extensions = "port_forwarding"
             host.start("neutron-l3-agent")
         first, second = self.hosts.values()
         first.start("neutron-dhcp-agent")
@@ -76,13 +77,11 @@ class FullCloud(Cloud):
 
     def _add_resources(self) -> None:
         image = GuestImage()
-        boot = {
-            "kernel_id": self._upload(image.kernel(), "aki", "aki"),
-            "ramdisk_id": self._upload(image.ramdisk(), "ari", "ari"),
-            "os_command_line": COMMAND_LINE,
-        }
-        # Nova wants a root disk, and Tempest wants a second image to rebuild a server from.
-        self.images = [self._upload(bytes(1 << 20), "raw", "bare", **boot) for _ in range(2)]
+        kernel = self._upload(image.kernel(), "aki", "aki")
+        plain = self._upload(image.ramdisk(), "ari", "ari")
+        advanced = self._upload(image.ramdisk(advanced=True), "ari", "ari")
+        # Tempest wants a second plain image to rebuild a server from.
+        self.images = [self._add_image(kernel, ramdisk) for ramdisk in (plain, plain, advanced)]
         for id_, ram in FLAVORS.items():
             flavor = {"id": id_, "name": f"{ram}MiB", "ram": ram, "vcpus": 1, "disk": 1}
             self.controller.nova.create("flavors", flavor)
@@ -91,6 +90,11 @@ class FullCloud(Cloud):
         extensions = [extension["alias"] for extension in self.api.find("extensions")]
         sections = settings.tempest(directory, self.images, self.public["id"], extensions)
         write_ini(directory / "tempest.conf", sections)
+
+    def _add_image(self, kernel: str, ramdisk: str) -> str:
+        """Its data is an empty root disk, which Nova insists on."""
+        boot = {"kernel_id": kernel, "ramdisk_id": ramdisk, "os_command_line": COMMAND_LINE}
+        return self._upload(bytes(1 << 20), "raw", "bare", **boot)
 
     def _upload(self, data: bytes, disk: str, container: str, **properties: str) -> str:
         fields = {"name": disk, "disk_format": disk, "container_format": container}
@@ -102,7 +106,7 @@ class FullCloud(Cloud):
     def _add_public_network(self) -> Resource:
         provider = {"provider:network_type": "flat", "provider:physical_network": "flat"}
         public = self.api.create("networks", {"name": "public", "router:external": True} | provider)
-        subnet = {"network_id": public["id"], "ip_version": 4, "enable_dhcp": False}
+        subnet = {"network_id": public["id"], "ip_version": 4}
         self.api.create("subnets", subnet | _PUBLIC)
         outside = self.controller.namespace
         outside.ip([f"address add {_PUBLIC['gateway_ip']}/24 dev flat"])

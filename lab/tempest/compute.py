@@ -35,6 +35,8 @@ class ComputeHost:
         self._address = management_address(host.number)
         for name in (host.name, self._address):
             (peers / name).symlink_to(f"/proc/{host.box.switch_pid}")
+        # Only Nova and libvirt see the host under its own name.
+        host.settings["ovs"] |= {"resource_provider_default_hypervisor": host.name}
         host.box.namespace.sysctl(_SYSCTLS)
         self._make_private_folders()
 

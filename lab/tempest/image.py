@@ -23,10 +23,21 @@ _LINKS = {
 }
 USER = "cirros"
 _FILES = {
-    "etc/passwd": f"root:*:0:0::/root:/bin/sh\n{USER}:*:0:0::/root:/bin/sh\n",
+    "etc/passwd": (
+        f"root:*:0:0::/root:/bin/sh\n{USER}:*:0:0::/root:/bin/sh\ntcpdump:*:1:1::/:/bin/false\n"
+    ),
     "etc/group": "root:x:0:\n",
     "etc/inittab": "::ctrlaltdel:/bin/reboot -f\n",
 }
+# BusyBox's own ping cannot forbid fragmentation.
+_PROGRAMS = ("busybox", "dropbear", "blkid", "ping")
+_ADVANCED_PROGRAMS = ("bash", "nping", "tcpdump")
+_PYTHON = "/usr/bin/python3"
+# It prints the files that Python needs for the scripts of the multicast test. Without the folder of
+# `mmap`, Python warns as it starts, which kills a script whose SSH session has ended.
+_LIST_MODULES = """import mmap, socket, struct, sys
+for module in sys.modules.values():
+    print(getattr(module, "__file__", ""), getattr(module, "__cached__", ""))"""
 _XZ_MAGIC = b"\xfd7zXZ\0"
 COMMAND_LINE = "console=ttyS0 quiet no_timer_check mitigations=off cryptomgr.notests"
 
@@ -42,7 +53,8 @@ class GuestImage(Kernel):
         packed = self.image.read_bytes()
         return lzma.LZMADecompressor().decompress(packed[packed.index(_XZ_MAGIC) :])
 
-    def ramdisk(self) -> bytes:
+    def ramdisk(self, *, advanced: bool = False) -> bytes:
+        """An advanced one has the further tools that some of the plugin's tests ask for."""
         with tempfile.TemporaryDirectory() as name:
             tree = Path(name)
             for folder in _FOLDERS.split():
@@ -51,6 +63,8 @@ class GuestImage(Kernel):
                 (tree / link).symlink_to(target)
             for path, text in _FILES.items():
                 (tree / path).write_text(text)
+            if advanced:
+                _add_advanced_tools(tree)
             _add_programs(tree)
             self._add_modules(tree / "modules")
             execute([find("dropbearkey"), "-t", "ed25519", "-f", f"{tree}/etc/host_key"], {})
@@ -68,15 +82,28 @@ class GuestImage(Kernel):
 
 def _add_programs(tree: Path) -> None:
     folder = tree / "usr/bin"
-    # BusyBox's own ping cannot forbid fragmentation.
-    programs = map(find, ("busybox", "dropbear", "blkid", "ping"))
-    for binary in (*programs, str(_CACHE / "netcat/nc")):
-        shutil.copy(binary, folder)
-        for library in re.findall(r"/(\S+)", execute([find("ldd"), binary], {}).stdout):
-            (tree / library).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(f"/{library}", tree / library)
+    for binary in (*map(find, _PROGRAMS), str(_CACHE / "netcat/nc")):
+        _add_binary(tree, binary)
     for script in (_HERE / "bin/sudo", *(_HERE / "guest").iterdir()):
         shutil.copy(script, tree if script.name == "init" else folder)
     for applet in execute([find("busybox"), "--list"], {}).stdout.split():
         if not (folder / applet).exists():
             (folder / applet).symlink_to("busybox")
+
+
+def _add_advanced_tools(tree: Path) -> None:
+    for binary in (*map(find, _ADVANCED_PROGRAMS), _PYTHON):
+        _add_binary(tree, binary)
+    _add_files(tree, execute([_PYTHON, "-IS", "-c", _LIST_MODULES], {}).stdout)
+
+
+def _add_binary(tree: Path, binary: str) -> None:
+    shutil.copy(binary, tree / "usr/bin")
+    _add_files(tree, execute([find("ldd"), binary], {}).stdout)
+
+
+def _add_files(tree: Path, listing: str) -> None:
+    """Copies each file whose absolute path the listing has to the same place in the tree."""
+    for path in re.findall(r"/(\S+)", listing):
+        (tree / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(f"/{path}", tree / path)

@@ -24,17 +24,18 @@ else:
 
 MODULES = {
     "tempest.scenario": (
-        "network_advanced_server_ops network_basic_ops network_v6 security_groups_basic_ops "
-        "server_basic_ops"
+        "network_advanced_server_ops network_basic_ops network_qos_placement network_v6 "
+        "security_groups_basic_ops server_basic_ops"
     ),
     "neutron_tempest_plugin.scenario": (
-        "allowed_address_pairs basic connectivity dhcp dvr floatingip ipv6 migration mtu ports "
-        "portsecurity qos security_groups trunk"
+        "allowed_address_pairs basic connectivity dhcp dvr floatingip internal_dns ipv6 "
+        "mac_learning migration mtu multicast port_forwardings ports portsecurity qos "
+        "security_groups trunk"
     ),
+    "neutron_tempest_plugin.scenario.admin": "floatingip",
 }
 LEFT_OUT = {
     "live_migration": "It has the guest poll the metadata address",
-    "any_connection_state": "It needs nping and tcpdump in the guest",
     "modify_dhcp_port_ip_address": "Upstream runs it only with OVN, which has no DHCP agent",
 }
 """Why a test is not run, by a part of its name."""

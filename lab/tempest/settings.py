@@ -35,7 +35,8 @@ _AUTHTOKEN: Sections = {
     "keystone_authtoken": {"www_authenticate_uri": ENDPOINTS["identity"], **_LOGIN}
 }
 _NETWORK_TYPES = "flat,vlan,vxlan,gre"
-# The lab's router agents run without their QoS extensions.
+_DNS_DOMAIN = "lab.test"
+# The router agents run without their QoS extensions, which need the kernel's `police` action.
 _UNSERVED_EXTENSIONS = {"qos-fip", "qos-gateway-ip"}
 
 
@@ -44,14 +45,20 @@ def neutron(*, distributed: bool) -> Sections:
     return {
         "DEFAULT": {
             "auth_strategy": "keystone",
+            "service_plugins": "placement,port_forwarding,qos,router,trunk",
+            "dns_domain": f"{_DNS_DOMAIN}.",
             "notify_nova_on_port_status_changes": True,
             "notify_nova_on_port_data_changes": True,
             "router_distributed": distributed,
             "rpc_response_timeout": 180,
         },
-        "ml2": {"type_drivers": _NETWORK_TYPES},
+        "ml2": {"type_drivers": _NETWORK_TYPES, "extension_drivers": "dns,port_security,qos"},
         "ml2_type_gre": {"tunnel_id_ranges": "1000:1999"},
         "agent": {"enable_distributed_routing": True, "tunnel_types": "vxlan,gre"},
+        "ovs": {
+            "resource_provider_bandwidths": "br-vlans:1000000:1000000",
+            "resource_provider_packet_processing_without_direction": ":1000",
+        },
         "nova": _LOGIN,
         "placement": _LOGIN,
         **_AUTHTOKEN,
@@ -145,6 +152,7 @@ def _nova(name: str, address: str, state: Path) -> Sections:
 
 def tempest(directory: Path, images: list[str], public: str, extensions: Iterable[str]) -> Sections:
     flavor, other_flavor = FLAVORS
+    image, other_image, advanced_image = images
     return {
         "DEFAULT": {"debug": True, "log_file": directory / "tempest.log"},
         "oslo_concurrency": {"lock_path": directory},
@@ -158,8 +166,8 @@ def tempest(directory: Path, images: list[str], public: str, extensions: Iterabl
         "service-clients": {"http_timeout": 180},
         "service_available": {"neutron": True, "cinder": False, "swift": False, "horizon": False},
         "compute": {
-            "image_ref": images[0],
-            "image_ref_alt": images[1],
+            "image_ref": image,
+            "image_ref_alt": other_image,
             "flavor_ref": flavor,
             "flavor_ref_alt": other_flavor,
             "build_timeout": 400,
@@ -176,6 +184,7 @@ def tempest(directory: Path, images: list[str], public: str, extensions: Iterabl
             "resize": True,
             "console_output": True,
         },
+        "placement": {"max_microversion": "latest"},
         "validation": {
             "image_ssh_user": USER,
             "image_alt_ssh_user": USER,
@@ -193,6 +202,8 @@ def tempest(directory: Path, images: list[str], public: str, extensions: Iterabl
             "api_extensions": ",".join(sorted(set(extensions) - _UNSERVED_EXTENSIONS)),
             "ipv6_subnet_attributes": True,
             "port_security": True,
+            "qos_placement_physnet": "vlans",
+            "qos_min_bw_and_pps": True,
         },
         "neutron_plugin_options": {
             # This only chooses tests. With "openvswitch", those of stateless groups are skipped.
@@ -200,9 +211,9 @@ def tempest(directory: Path, images: list[str], public: str, extensions: Iterabl
             "available_type_drivers": _NETWORK_TYPES,
             "snat_rules_apply_to_nested_networks": True,
             "l3_agent_mode": "dvr_snat",
-            # The tests of trunks ask for an "advanced" image, but need only VLANs of it.
-            "advanced_image_ref": images[0],
-            "advanced_image_flavor_ref": flavor,
+            "dns_domain": _DNS_DOMAIN,
+            "advanced_image_ref": advanced_image,
+            "advanced_image_flavor_ref": other_flavor,
             "advanced_image_ssh_user": USER,
         },
     }

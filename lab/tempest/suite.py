@@ -24,7 +24,7 @@ def all_tests() -> list[str]:
     """It needs no cloud."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_ini(folder / "tempest.conf", settings.tempest(folder, ["", ""], "", []))
+        write_ini(folder / "tempest.conf", settings.tempest(folder, ["", "", ""], "", []))
         command = [str(program("python", settings.VENV)), str(_RUNNER)]
         listed = execute(command, _environment(folder), timeout=PATIENCE)
     return [*listed.stdout.splitlines(), *SCENARIOS]
