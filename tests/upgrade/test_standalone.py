@@ -127,8 +127,13 @@ def test_an_upgrade_loses_no_packet_and_cuts_no_connection(tmp_path):
         marked = one.exchange(a, request(A, B)(b"marked"))[b]
         assert {frame[15] >> 2 for frame in marked if b"marked" in frame} == {26}
         assert "rate=1000000" in one.ofctl("dump-meters", one.bridge)
-        assert one.delivered(a, frames.tcp(A, B, 4242)) == set()
-        wait_until(lambda: "4242" in hosts[1].agent.log, "the drop to be logged")
+
+        def drop_is_logged():
+            # The denied stream has used up the log's burst, so the first try may go unlogged.
+            assert one.delivered(a, frames.tcp(A, B, 4242)) == set()
+            return f"drop tcp port 4242 from {A.ip} at port b" in hosts[1].agent.log
+
+        wait_until(drop_is_logged, "the drop to be logged")
         for host in hosts:
             assert "Traceback" not in host.agent.log
             (path := tmp_path / "state.json").write_text(json.dumps(STATE))
