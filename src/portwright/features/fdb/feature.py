@@ -10,6 +10,7 @@ import errno
 import socket
 from collections import Counter
 from contextlib import closing
+from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from portwright.feature import Context, Feature, StateView
@@ -65,11 +66,11 @@ class Fdb(Feature):
         return [f"{device} lacks {n} of its MACs: {cause}" for (device, cause), n in counts.items()]
 
     async def run(self, context: Context) -> None:
-        from pyroute2 import AsyncIPRoute
-
+        # It is large: on the agent's thread, every port would wait for it.
+        pyroute2 = await asyncio.to_thread(import_module, "pyroute2")
         loop = asyncio.get_running_loop()
         repair_at = loop.time() + REPAIR_INTERVAL
-        with closing(AsyncIPRoute(groups=0)) as netlink:
+        with closing(pyroute2.AsyncIPRoute(groups=0)) as netlink:
             while True:
                 try:
                     async with asyncio.timeout_at(repair_at):
