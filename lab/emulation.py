@@ -14,7 +14,7 @@ from portwright.testing.sandbox import DATAPATH_VARIABLE
 ROOT = Path(__file__).parents[1].resolve()
 DATAPATH_MODULES = (
     *("crc32c_generic", "openvswitch", "nf_conntrack_netlink", "veth", "tun", "8021q"),
-    *("vport_vxlan", "vport_geneve", "vport_gre", "ip6_gre"),
+    *("vport_vxlan", "vport_geneve", "vport_gre", "ip6_gre", "sch_htb", "bridge"),
 )
 KERNEL_DATAPATH = {DATAPATH_VARIABLE: "system"}
 """The environment in which a sandbox takes the kernel's datapath."""
