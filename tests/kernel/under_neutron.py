@@ -47,7 +47,12 @@ def assert_filters(source, target, allowed, denied):
     assert not source.guest.connects(target.ip, denied, timeout=SILENCE)
 
 
-def test_a_kernel_host_is_adopted_under_traffic_and_enforces_its_rules(cloud, host, firewall):
+def print_losses(step, streams, begins, ends):
+    for traffic, first, last in zip(streams, begins, ends, strict=True):
+        print(f"{step} lost {len(traffic.lost(first, last))} of {last - first} datagrams")
+
+
+def test_a_kernel_host_is_adopted_enforces_its_rules_and_is_released(cloud, host, firewall):
     stock = cloud.hosts["stock"]
     cloud.wait_for_agents(host)
     assert host.box.appctl("dpctl/dump-dps") == "system@ovs-system"
@@ -68,8 +73,7 @@ def test_a_kernel_host_is_adopted_under_traffic_and_enforces_its_rules(cloud, ho
         adopted = [traffic.wait_until_flowing() for traffic in allowed]
         host.restart_portwright()
         restarted = [traffic.wait_until_flowing() for traffic in allowed]
-    for traffic, first, last in zip(allowed, before, adopted, strict=True):
-        print(f"the adoption lost {len(traffic.lost(first, last))} of {last - first} datagrams")
+    print_losses("the adoption", allowed, before, adopted)
     assert [t.lost(*s) for t, *s in zip(allowed, adopted, restarted, strict=True)] == [[]] * 4
     assert [len(traffic.arrived) for traffic in denied] == [0, 0]
 
@@ -91,3 +95,25 @@ def test_a_kernel_host_is_adopted_under_traffic_and_enforces_its_rules(cloud, ho
 
     assert host.agent.request("POST", "/v1/verify")["verdict"] == "equal"
     assert "Traceback" not in host.agent.log
+
+    with ExitStack() as running:
+        allowed = [running.enter_context(Traffic(*way, 5000, RATE)) for way in ways]
+        denied = [running.enter_context(Traffic(*way, 5001, RATE)) for way in ways[::2]]
+        before = [traffic.wait_until_flowing() for traffic in allowed]
+        host.daemons.stop(PORTWRIGHT)
+        released = host.portwright("release")
+        assert released.returncode == 0, released
+        host.start(STOCK)
+        finished = host.portwright("release", "--finish", "--timeout", "550")
+        assert finished.returncode == 0, finished
+        for bridge in ("br-int", "br-vlans"):
+            wait_until(
+                lambda b=bridge: "cookie=0x5057" not in "".join(host.box.flows(b)),
+                "our flows to go",
+            )
+        after = [traffic.wait_until_flowing() for traffic in allowed]
+    print_losses("the release", allowed, before, after)
+    assert [len(traffic.arrived) for traffic in denied] == [0, 0]
+    assert host.has_hybrid_rules() == (firewall == "iptables_hybrid")
+    for there, here, _, _ in pairs:
+        assert_filters(there, here, allowed=22, denied=23)
