@@ -9,7 +9,7 @@ from tests.support import released
 from tests.support.states import port, state
 from tests.test_install import run
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def installed_example(name, folder):

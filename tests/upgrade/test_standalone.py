@@ -84,6 +84,7 @@ def reply(sender, receiver):
     return lambda data: frames.udp(sender, receiver, 40_000, source_port=5000, payload=data)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_an_upgrade_loses_no_packet_and_cuts_no_connection(tmp_path):
     release = install_release(tmp_path)

@@ -10,6 +10,8 @@ from tests.support.faults import assert_serves, contents, serving, wait_until_eq
 from tests.support.host import Host
 from tests.support.states import port
 
+pytestmark = pytest.mark.slow
+
 SCRIPTS = Path("/usr/share/openvswitch/scripts")
 STOCK = "tcp:127.0.0.1:6633"
 

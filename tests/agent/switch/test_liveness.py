@@ -21,6 +21,7 @@ def database_pid(sandbox):
         return struct.unpack("3i", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["connected", "database"])
 def test_it_shows_in_the_status_until_it_answers_again(sandbox, key):
     def switch():

@@ -117,6 +117,7 @@ def test_the_database_may_die_while_the_agent_waits_for_the_switch(sandbox):
     assert_serves(host)
 
 
+@pytest.mark.slow
 def test_a_hung_switch_is_reported_and_gets_the_change_when_it_wakes(sandbox):
     host = serving_host(sandbox)
     with frozen(sandbox.switch_pid):

@@ -172,6 +172,7 @@ def test_bad_input_is_refused_and_spoils_no_file(host, tmp_path):
     assert "cannot write" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_flows_last_while_the_agent_does_and_time_out_when_it_is_killed(host):
     host.settle()
     with running(host, "watch", "a") as watch:
