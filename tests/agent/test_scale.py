@@ -74,6 +74,7 @@ def heavy_group():
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_arp_and_allowed_multicast_reach_all_of_500_ports_with_costly_rules(sandbox):
     ids = [f"p{n}" for n in range(501)]
     host = Host(sandbox, ports=(*ids, "closed"))

@@ -89,6 +89,7 @@ def follow(page, folder, text=None):
 
 
 @each_page
+@pytest.mark.slow
 def test_the_page_s_examples_work(page, tmp_path):
     follow(page, tmp_path)
 

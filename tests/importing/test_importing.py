@@ -251,6 +251,7 @@ def test_a_name_that_two_share_is_not_made_an_id():
     )[0].security_groups.keys()
 
 
+@pytest.mark.slow
 def test_an_import_is_ready_for_explain_and_demo(agent, tmp_path):
     def run(*words):
         result = agent.cli(*words)

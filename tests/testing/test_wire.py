@@ -117,6 +117,7 @@ def test_a_settled_change_holds_for_the_next_packet(hub):
         assert hub.delivered(a, frames.tcp(A, B, 22)) == receivers
 
 
+@pytest.mark.slow
 def test_a_broadcast_reaches_500_wires(sandbox):
     sandbox.add_bridge()
     add_flow(sandbox, "actions=all")

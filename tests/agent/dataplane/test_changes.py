@@ -175,6 +175,7 @@ def test_no_bundle_on_the_way_opens_or_interrupts_anything(switch, sequences):
     assert min(tally.values()) > tally["bundles"] / 20, "the queue is hardly ever behind"
 
 
+@pytest.mark.slow
 @settings(SEEDED, max_examples=40)
 @given(RANDOM)
 def test_any_sequence_ends_in_the_flows_of_a_fresh_compile(random):
