@@ -118,6 +118,10 @@ class Host:
         """Whether iptables has the chains of the stock agent's `iptables_hybrid` firewall."""
         return "neutron-openvswi" in self.box.run("iptables-save").stdout
 
+    def has_portwright_flows(self) -> bool:
+        """Whether the integration bridge or the VLANs' bridge has a flow with our cookie."""
+        return any("cookie=0x5057" in "".join(self.box.flows(b)) for b in ("br-int", "br-vlans"))
+
     def plug_hybrid(self, device: str, port: Resource) -> None:
         """Puts a Linux bridge between a device and the switch, under the names that Nova gives."""
         tap, bridge, inner, outer = (f"{p}{port['id'][:11]}" for p in ("tap", "qbr", "qvb", "qvo"))

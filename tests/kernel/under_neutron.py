@@ -106,11 +106,7 @@ def test_a_kernel_host_is_adopted_enforces_its_rules_and_is_released(cloud, host
         host.start(STOCK)
         finished = host.portwright("release", "--finish", "--timeout", "550")
         assert finished.returncode == 0, finished
-        for bridge in ("br-int", "br-vlans"):
-            wait_until(
-                lambda b=bridge: "cookie=0x5057" not in "".join(host.box.flows(b)),
-                "our flows to go",
-            )
+        wait_until(lambda: not host.has_portwright_flows(), "our flows to go")
         after = [traffic.wait_until_flowing() for traffic in allowed]
     print_losses("the release", allowed, before, after)
     assert [len(traffic.arrived) for traffic in denied] == [0, 0]

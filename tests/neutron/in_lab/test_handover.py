@@ -68,10 +68,7 @@ def test_a_host_is_adopted_and_released_and_no_denied_packet_passes(cloud, stock
         print("seconds lost to the release:", interruptions(marks)[1])
     assert [len(traffic.arrived) for traffic in denied] == [0, 0]
     assert host.has_hybrid_rules() == hybrid
-    for bridge in ("br-int", "br-vlans"):
-        wait_until(
-            lambda b=bridge: "cookie=0x5057" not in "".join(host.box.flows(b)), "our flows to go"
-        )
+    wait_until(lambda: not host.has_portwright_flows(), "our flows to go")
 
 
 @pytest.mark.parametrize("host", ["openvswitch"], indirect=True)
